@@ -46,6 +46,11 @@ def _mask_option(role: str) -> Any:
     return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
 
 
+def _exclude_option(role: str) -> Any:
+    words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
+    return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"cictm {cictm.__version__}")
@@ -91,6 +96,16 @@ def register(
     device: DeviceOption = "auto",
     fixed_mask: Annotated[str | None, _mask_option("fixed")] = None,
     moving_mask: Annotated[str | None, _mask_option("moving")] = None,
+    fixed_exclude: Annotated[str | None, _exclude_option("fixed")] = None,
+    moving_exclude: Annotated[str | None, _exclude_option("moving")] = None,
+    initial: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TRANSFORM",
+            help="A rigid or affine ITK transform to start from, such as the affine.tfm of another result.",
+            rich_help_panel=ADVANCED,
+        ),
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Reshape one brain scan (moving) so that it matches another (fixed).
@@ -104,22 +119,29 @@ def register(
 
     Exit status: 0 done, 2 input refused, 3 done but not to be trusted, 1 anything else.
     """
-    options = {"smoothness": smoothness, "weights": weights, "device": device, "threads": threads}
-    _run(fixed, moving, output, method=method, fixed_mask=fixed_mask, moving_mask=moving_mask, **options)
+    files = {
+        "fixed": fixed,
+        "moving": moving,
+        "fixed_mask": fixed_mask,
+        "moving_mask": moving_mask,
+        "fixed_exclude": fixed_exclude,
+        "moving_exclude": moving_exclude,
+        "initial": initial,
+    }
+    _run(files, output, method=method, smoothness=smoothness, weights=weights, device=device, threads=threads)
 
 
 @app.command()
 def demo(output: Output = Path("cictm-demo"), threads: Threads = None) -> None:
     """Try it out on built-in scans: a real head (Colin27) is matched to the standard brain (MNI152NLin2009aSym)."""
-    _run(resources.TEMPLATE_ALIAS, str(resources.DEMO_SCAN), output, threads=threads)
+    _run({"fixed": resources.TEMPLATE_ALIAS, "moving": str(resources.DEMO_SCAN)}, output, threads=threads)
 
 
-def _run(fixed: str, moving: str, output: Path, **options: Any) -> None:
+def _run(files: dict[str, Any], output: Path, **options: Any) -> None:
     output = as_path(output)
-    given = (fixed, moving, options.get("fixed_mask"), options.get("moving_mask"))
     with running_a_command("Stopped. No partial result was written."), libraries_silenced(), _stage_lines() as progress:
-        check_destination(output, [as_path(path) for path in given if path])
-        result = cictm.register(fixed, moving, progress=progress, **options)
+        check_destination(output, [as_path(path) for path in files.values() if path])
+        result = cictm.register(**files, progress=progress, **options)
         progress("Writing the results", 1.0)
         result.save(output)
     report, figures = result.report, result.report["quality"]

@@ -1,5 +1,6 @@
 """One registration, from two scans to a result: the stages in their order."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,14 +11,15 @@ import torch
 
 from cictm import resources
 from cictm import threads as thread_owner
-from cictm.devices import choose_device
+from cictm.devices import choose_device, why_it_failed
 from cictm.files.paths import as_path
-from cictm.files.reading import Source, path_of, read_image
-from cictm.geometry import Frames, Grid, Transform, TransformPair, Volume
+from cictm.files.reading import Source, path_of
+from cictm.files.transforms import TransformSource, read_start
+from cictm.geometry import Frames, Grid, Transform, TransformPair
 from cictm.geometry.halfway import from_both_directions
 from cictm.linear import Posed, fit_pair, region_around
-from cictm.network import FieldNetwork, Prediction, load_weights, predict
-from cictm.preprocessing import Brain, preprocess
+from cictm.network import FieldNetwork, Prediction, predict, shared_weights
+from cictm.preprocessing import Brain, Scan
 from cictm.progress import Progress, Stages
 from cictm.refinement import Solved, both_directions, refine
 from cictm.results import Registration, methods
@@ -36,6 +38,9 @@ def register(
     threads: int | None = None,
     fixed_mask: Source | None = None,
     moving_mask: Source | None = None,
+    fixed_exclude: Source | None = None,
+    moving_exclude: Source | None = None,
+    initial: TransformSource | None = None,
     progress: Progress | None = None,
 ) -> Registration:
     """Align the `moving` brain scan to the `fixed` one.
@@ -50,50 +55,56 @@ def register(
         threads: CPU threads; by default as many as torch uses.
         fixed_mask: The brain (non-zero) in the fixed scan's world, on any grid, instead of finding it.
         moving_mask: The same for the moving scan.
+        fixed_exclude: Regions (non-zero) of the fixed scan that are not matched, such as lesions, on any grid.
+        moving_exclude: The same for the moving scan.
+        initial: A rigid or affine start, or its file, that takes fixed points to moving points as `forward` does.
         progress: Called as each stage starts, with its description and the share of stages done.
 
     Raises:
         InputError: With one line that says which input or option is refused, and why.
     """
     kind = "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
-    settings = Settings(method, smoothness, kind, device, threads)
+    settings = Settings(method, smoothness, kind, device, threads, initial is not None)
     stages = Stages(settings, progress)
     with thread_owner.limited_to(threads):
         with stages("reading"):
             processor, why = choose_device(device)
-            trained = load_weights(as_path(weights or resources.WEIGHTS)) if settings.uses_network else None
+            trained = shared_weights(as_path(weights or resources.WEIGHTS)) if settings.uses_network else None
+            start = None if initial is None else read_start(initial)
             scans = thread_owner.side_by_side(
-                partial(read_image, fixed, "fixed scan"), partial(read_image, moving, "moving scan")
+                partial(Scan.read, fixed, "fixed", fixed_mask, fixed_exclude),
+                partial(Scan.read, moving, "moving", moving_mask, moving_exclude),
             )
-            masks = _read_mask(fixed_mask, "fixed mask"), _read_mask(moving_mask, "moving mask")
         with stages("preprocessing"):
-            brains = thread_owner.side_by_side(
-                partial(preprocess, scans[0], "fixed scan", masks[0]),
-                partial(preprocess, scans[1], "moving scan", masks[1]),
-            )
+            brains = thread_owner.side_by_side(*(scan.preprocessed for scan in scans))
         network = trained.network if trained else None
-        align = partial(_align, brains, [scan.grid for scan in scans], network, settings, stages)
+        align = partial(_align, brains, [scan.image.grid for scan in scans], start, network, settings, stages)
         try:
             solved, frames, prediction = align(processor)
-        except torch.cuda.OutOfMemoryError:
-            processor, why = torch.device("cpu"), "the GPU ran out of memory"
+        except RuntimeError as error:
+            if processor.type == "cpu":
+                raise
+            processor, why = torch.device("cpu"), why_it_failed(error)
             solved, frames, prediction = align(processor)
+        masks, excludes = [brain.mask_source for brain in brains], any(scan.exclude for scan in scans)
         record = {
             "settings": asdict(settings) | {"smoothness": float(smoothness), "threads": thread_owner.count()},
             "device": processor.type,
             "device_note": why,
             "weights_sha256": trained.sha256 if trained else None,
-            "methods": methods.of_registration(settings, trained, [brain.mask_source for brain in brains]),
+            "methods": methods.of_registration(settings, trained, masks, excludes),
             "seconds": stages.seconds,
         }
-    outputs = Computed(solved, scans[0].grid, scans[1], (brains[0], brains[1]), frames, prediction, record)
-    inputs = [path.resolve() for path in map(path_of, (fixed, moving, fixed_mask, moving_mask)) if path]
+    outputs = Computed(solved, scans[0].image.grid, scans[1].image, (brains[0], brains[1]), frames, prediction, record)
+    given = fixed, moving, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
+    inputs = [path.resolve() for path in map(path_of, given) if path]
     return Registration(solved.transforms, outputs, inputs, threads)
 
 
 def _align(
     brains: Sequence[Brain],
     grids: Sequence[Grid],
+    start: np.ndarray | None,
     network: FieldNetwork | None,
     settings: Settings,
     stages: Stages,
@@ -102,12 +113,13 @@ def _align(
     """The stages that run on `device`. `brains` and the scans' `grids` are the fixed and the moving one."""
     with stages("linear"):
         fixed, moving = (Posed(brain.pyramid.to(device), brain.points, brain.pose.matrix) for brain in brains)
-        frames = fit_pair(fixed, moving, rigid=settings.method == "rigid")
+        frames = fit_pair(fixed, moving, rigid=settings.method == "rigid", initial=start)
         region = region_around(fixed, moving, frames)
     field = prediction = None
     if network is not None:
         with stages("network"):
-            prediction = predict(network.to(device), fixed.pyramid, moving.pyramid, frames)
+            network = network if device.type == "cpu" else copy.deepcopy(network).to(device)  # other runs share it
+            prediction = predict(network, fixed.pyramid, moving.pyramid, frames)
             field = from_both_directions(*prediction)
     if settings.method == "refined":
         with stages("refinement"):
@@ -117,10 +129,6 @@ def _align(
     with stages("inverse"):
         field = field.on(region.with_spacing(2), extend=True)
         return both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid()), frames, prediction
-
-
-def _read_mask(source: Source | None, role: str) -> Volume | None:
-    return None if source is None else read_image(source, role, is_mask=True)
 
 
 def _linear_only(affine: np.ndarray) -> Solved:

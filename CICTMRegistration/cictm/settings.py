@@ -13,13 +13,14 @@ SMOOTHNESS_RANGE = (0.25, 10.0)
 
 @dataclass(frozen=True)
 class Settings:
-    """See `cictm.register`. `weights` says only which kind: bundled, file or none."""
+    """See `cictm.register`. `weights` says only which kind: bundled, file or none; `initial`, whether given."""
 
     method: Method
     smoothness: float
     weights: str
     device: Device
     threads: int | None
+    initial: bool = False
 
     def __post_init__(self) -> None:
         for name, given, allowed in (("method", self.method, Method), ("device", self.device, Device)):

@@ -70,8 +70,7 @@ def check_destination(folder: Path, inputs: Iterable[Path], suffix: str = ".nii.
 def replacing(folder: Path) -> Iterator[Path]:
     """A folder to write a whole result into. It replaces the one in `folder` only if the block ends well."""
     folder.mkdir(parents=True, exist_ok=True)
-    for abandoned in folder.glob(f"{_PARTIAL_PREFIX}*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
+    tidy(folder)
     # Not mkdtemp: on Windows, files keep its folder's owner-only access when they are moved out.
     partial, earlier = folder / f"{_PARTIAL_PREFIX}{os.urandom(4).hex()}", folder / _EARLIER
     try:
@@ -85,6 +84,13 @@ def replacing(folder: Path) -> Iterator[Path]:
     finally:
         _restore_earlier(folder)
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def tidy(folder: Path) -> None:
+    """Undo what a writer that was killed left in a folder."""
+    _restore_earlier(folder)
+    for abandoned in folder.glob(f"{_PARTIAL_PREFIX}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
 
 
 def _restore_earlier(folder: Path) -> None:

@@ -47,9 +47,9 @@ _DAMAGE = (
 )
 
 
-def path_of(source: Source | None) -> Path | None:
+def path_of(source: Source | sitk.Transform | None) -> Path | None:
     """The file behind a source, if it has one. `mni152` names the bundled template."""
-    if source is None or isinstance(source, sitk.Image):
+    if source is None or isinstance(source, sitk.Image | sitk.Transform):
         return None
     return resources.TEMPLATE if str(source).lower() == resources.TEMPLATE_ALIAS else as_path(source)
 

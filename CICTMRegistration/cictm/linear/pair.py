@@ -27,13 +27,16 @@ def region_around(fixed: Posed, moving: Posed, frames: Frames) -> Grid:
     return Grid.around(points, margin=4, spacing=8)
 
 
-def fit_pair(fixed: Posed, moving: Posed, *, rigid: bool) -> Frames:
-    """The frames that align two brains. Their halfway space is close to MNI152, unless the poses proved wrong."""
-    by_template, *others = [
+def fit_pair(fixed: Posed, moving: Posed, *, rigid: bool, initial: np.ndarray | None = None) -> Frames:
+    """The frames that align two brains. Their halfway space is close to MNI152, unless the poses proved wrong.
+
+    It starts from `initial` (4×4, fixed to moving points), or else from the poses, unless another start ends better.
+    """
+    preferred, *others = [
         fit_linear(
             fixed.pyramid, moving.pyramid, start, region_around(fixed, moving, start), [8, 4], rigid=rigid
         ).frames
-        for start in _starts(fixed, moving, rigid)
+        for start in _starts(fixed, moving, rigid, initial)
     ]
 
     def agreement(frames: Frames) -> float:
@@ -43,13 +46,13 @@ def fit_pair(fixed: Posed, moving: Posed, *, rigid: bool) -> Frames:
         return fit.score * np.prod(region.shape) * np.exp(sum(map(log_volume, frames)) / 2)
 
     best = max(others, key=agreement)
-    if agreement(best) < _CLEARLY_BETTER * agreement(by_template):
-        best = by_template
+    if agreement(best) < _CLEARLY_BETTER * agreement(preferred):
+        best = preferred
     return fit_linear(fixed.pyramid, moving.pyramid, best, region_around(fixed, moving, best), [2], rigid=rigid).frames
 
 
-def _starts(fixed: Posed, moving: Posed, rigid: bool) -> list[Frames]:
-    """Both brains posed in MNI152; as their headers place them; and as the headers turn them, centre on centre."""
+def _starts(fixed: Posed, moving: Posed, rigid: bool, initial: np.ndarray | None) -> list[Frames]:
+    """The user's; both brains posed in MNI152; as the headers turn them, centre on centre; and as they place them."""
     centres = [brain.points.mean(axis=0) for brain in (fixed, moving)]
     poses = [fixed.pose, moving.pose]
     middle = np.mean([move(np.linalg.inv(pose), centre) for pose, centre in zip(poses, centres, strict=True)], axis=0)
@@ -57,5 +60,11 @@ def _starts(fixed: Posed, moving: Posed, rigid: bool) -> list[Frames]:
         poses = [affine(nearest_orthogonal(pose[:3, :3]), middle, move(pose, middle)) for pose in poses]
     in_place = affine(1.0, middle, np.mean(centres, axis=0))
     starts = [Frames(*poses), Frames(*(affine(1.0, middle, centre) for centre in centres))]
+    if initial is not None:
+        if rigid:
+            initial = affine(nearest_orthogonal(initial[:3, :3]), centres[0], move(initial, centres[0]))
+        # The larger brain is the more likely to be whole, and so to be posed well.
+        to_fixed = poses[0] if len(fixed.points) >= len(moving.points) else np.linalg.inv(initial) @ poses[1]
+        starts.insert(0, Frames(to_fixed, initial @ to_fixed))
     overlapping = np.linalg.norm(centres[0] - centres[1]) < 80
     return [*starts, Frames(in_place, in_place)] if overlapping else starts

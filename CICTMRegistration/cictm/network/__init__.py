@@ -4,7 +4,7 @@ from cictm.network.base import FieldNetwork
 from cictm.network.config import Box, NetworkConfig
 from cictm.network.prediction import Prediction, network_grid, network_input, predict
 from cictm.network.unet import SwinUNet
-from cictm.network.weights import Weights, load_weights, save_weights
+from cictm.network.weights import Weights, load_weights, save_weights, shared_weights
 
 __all__ = [
     "Box",
@@ -18,4 +18,5 @@ __all__ = [
     "network_input",
     "predict",
     "save_weights",
+    "shared_weights",
 ]

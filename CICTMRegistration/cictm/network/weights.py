@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,6 +70,17 @@ def load_weights(path: Path, kind: type[FieldNetwork] = SwinUNet) -> Weights:
         raise InputError(f"{subject} is damaged, or was not made for this version of CICTM.") from None
     step, training = int(metadata["step"]), json.loads(metadata["training"])
     return Weights(network.eval(), step, training, hashlib.sha256(content).hexdigest())
+
+
+def shared_weights(path: Path) -> Weights:
+    """As `load_weights`, but kept until another file is asked for or this one changes. Do not alter the network."""
+    status = path.stat() if path.is_file() else None
+    return _last_loaded(path, status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1)
+def _last_loaded(path: Path, _version: object) -> Weights:
+    return load_weights(path)
 
 
 def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:

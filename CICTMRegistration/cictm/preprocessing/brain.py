@@ -14,6 +14,7 @@ from cictm.similarity import Pyramid
 
 _SMALLEST_BRAIN_MM3 = 4000
 _CROP_MARGIN_MM = 8
+_MOST_EXCLUDED = 0.75  # of the brain: more suggests a brain mask that was given as an exclusion mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,13 @@ class Brain:
         return round(int(np.count_nonzero(self.mask.array)) * self.mask.grid.voxel_volume / 1000, 1)
 
 
-def preprocess(scan: Volume, role: str, mask: Volume | None = None) -> Brain:
-    """Mask, correct, scale and pose a scan. A `mask` (non-zero is brain) may be on any grid in its world."""
+def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Volume | None = None) -> Brain:
+    """Mask, correct, scale and pose a scan.
+
+    `mask` (non-zero is brain) and `exclude` (non-zero counts as missing) may be on any grid in its world.
+    """
     scan = scan.coarsened(1)
+    excluded = None if exclude is None else _excluded(exclude, scan.grid, role)
     scan = Volume.from_array(scan.array - np.float32(background_level(scan)), scan.grid)
     start = coarse_pose(scan) if mask is None else None
     if mask is None:
@@ -47,13 +52,27 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None) -> Brain:
 
     grid, window = crop(scan.grid, inside, _CROP_MARGIN_MM)
     region = Volume.from_array(inside[window], grid)
-    image = intensity.scaled(intensity.without_bias(Volume.from_array(scan.array[window], grid), region), region)
+    healthy = region if excluded is None else Volume.from_array(inside[window] & ~excluded[window], grid)
+    if healthy is not region and healthy.array.sum() < (1 - _MOST_EXCLUDED) * region.array.sum():
+        raise InputError(f"The exclusion mask covers most of the brain in the {role}; it must be 0 where to register.")
+    image = intensity.scaled(intensity.without_bias(Volume.from_array(scan.array[window], grid), healthy), healthy)
     pyramid, points = Pyramid.of(image, inside[window]), region.on(grid.with_spacing(4)).points(above=0)
+    if excluded is not None:
+        pyramid = pyramid.without(Volume.from_array(excluded[window], grid))
     start = coarse_pose(image) if start is None else start
     if start is not None and (gaps := find_gaps(region, start)):
         pyramid = pyramid.without(gaps)
     pose = Pose(header_pose(points), score=0.0) if start is None else brain_pose(pyramid, start)
     return Brain(pyramid, region, source, points, pose)
+
+
+def _excluded(exclude: Volume, grid: Grid, role: str) -> np.ndarray:
+    """The voxels of `grid` that an exclusion mask touches, as a boolean [z, y, x] array."""
+    marked = Volume.from_array(exclude.array != 0, exclude.grid)
+    excluded = marked.coarsened(1).on(grid).array > 0.02
+    if marked.array.any() and not excluded.any():
+        raise InputError(f"The exclusion mask lies outside the {role}; was it drawn on another scan?")
+    return excluded
 
 
 def crop(grid: Grid, inside: np.ndarray, margin_mm: float) -> tuple[Grid, tuple[slice, ...]]:

@@ -18,7 +18,7 @@ _MASKS = {
 }
 
 
-def of_registration(settings: Settings, weights: Weights | None, mask_sources: Iterable[str]) -> str:
+def of_registration(settings: Settings, weights: Weights | None, mask_sources: Iterable[str], excludes: bool) -> str:
     """The paragraph in a registration's report. `mask_sources` are as in `Brain.mask_source`."""
     sentences = [
         f"Scans were registered with CICTM {cictm.__version__}.",
@@ -26,6 +26,10 @@ def of_registration(settings: Settings, weights: Weights | None, mask_sources: I
         f"The pair was aligned by a symmetric {'rigid' if settings.method == 'rigid' else 'affine'} fit that "
         "maximised squared local correlation.",
     ]
+    if settings.initial:
+        sentences.append("A transform supplied by the user was among that fit's starting points.")
+    if excludes:
+        sentences.append("Regions marked by the user were left out of every comparison of the pair.")
     if weights:
         sentences.append(of_network(weights))
     if settings.method == "refined":

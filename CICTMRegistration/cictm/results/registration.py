@@ -35,12 +35,13 @@ class Registration:
         forward: Takes points of the fixed scan to the moving scan (LPS mm), so that
             `sitk.Resample(moving, fixed, forward)` gives `warped`.
         inverse: Takes points of the moving scan to the fixed scan.
+        outputs: Where the images come from, for CICTM's own use.
     """
 
     def __init__(
         self, transforms: TransformPair, outputs: Outputs, inputs: Sequence[Path] = (), threads: int | None = None
     ) -> None:
-        self._affine, self._outputs, self._inputs, self._threads = transforms.forward.affine, outputs, inputs, threads
+        self._affine, self.outputs, self._inputs, self._threads = transforms.forward.affine, outputs, inputs, threads
         with thread_owner.limited_to(threads):
             self.forward, self.inverse = thread_owner.side_by_side(
                 *(partial(itk.to_transform, each) for each in transforms)
@@ -78,7 +79,7 @@ class Registration:
     def report(self) -> dict[str, Any]:
         """The verdict, its reasons, the quality figures and how the result was made, as in report.json."""
         with thread_owner.limited_to(self._threads):
-            return self._outputs.report()
+            return self.outputs.report()
 
     def save(self, folder: str | os.PathLike[str], *, compress: bool = True) -> None:
         """Write the result's files, replacing an earlier result whole or not at all.
@@ -96,11 +97,11 @@ class Registration:
             (target / result_folder.REPORT).write_text(report + "\n", encoding="utf-8")
 
     def _write(self, name: str, path: Path) -> None:
-        write_nifti(self._outputs.image(name), path, _pixel_type(name))
+        write_nifti(self.outputs.image(name), path, _pixel_type(name))
 
     def _itk_image(self, name: str) -> sitk.Image:
         with thread_owner.limited_to(self._threads):
-            volume = self._outputs.image(name)
+            volume = self.outputs.image(name)
         return itk.to_image(volume.array.astype(_pixel_type(name), copy=False), volume.grid)
 
 

@@ -14,6 +14,7 @@ from cictm.files import itk
 from cictm.files.paths import as_path
 from cictm.files.writing import read_written
 from cictm.geometry import Transform, TransformPair, Volume
+from cictm.results import maps
 from cictm.results.registration import Registration
 
 
@@ -45,8 +46,17 @@ def load(folder: str | os.PathLike[str]) -> Registration:
         affine = itk.read_affine(folder / result_folder.AFFINE)
     except (OSError, EOFError, ValueError, zlib.error, ImageFileError):
         raise InputError(f"The result in {str(folder)!r} has missing or damaged files.") from None
-    transforms = TransformPair(
-        Transform.from_displacement(affine, images["forward"]),
-        Transform.from_displacement(np.linalg.inv(affine), images["inverse"]),
-    )
-    return Registration(transforms, _Saved(images, report))
+    return restore(images, affine, report)
+
+
+def restore(images: dict[str, Volume], affine: np.ndarray, report: dict[str, Any]) -> Registration:
+    """A result from `folder.IMAGES` and its affine (4×4, fixed to moving, LPS mm). The two maps may be left out."""
+    forward = Transform.from_displacement(affine, images["forward"])
+    inverse = Transform.from_displacement(np.linalg.inv(affine), images["inverse"])
+    if "log_jacobian" not in images:
+        grid = images["warped"].grid
+        images = images | {
+            "log_jacobian": maps.log_jacobian(forward.residual.jacobians()).on(grid),
+            "displacement": maps.lengths(forward.residual.on(grid)),
+        }
+    return Registration(TransformPair(forward, inverse), _Saved(images, report))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+NOTICE = "For research use, not for diagnosis. Tested on adult brain MRI."
 BRAINLIKE = 0.3  # template match: real brains of any contrast score 0.4 to 0.6
 
 
@@ -10,6 +11,16 @@ def judge(figures: dict[str, float], scans: dict[str, dict[str, Any]], *, deform
     """The verdict and its reasons, worst first, from the report's `quality`, `fixed` and `moving` parts."""
     failures, doubts = list(_failures(figures, scans)), list(_doubts(figures, scans, deformable))
     return "fail" if failures else "check" if doubts else "pass", failures + doubts
+
+
+def judge_folds(figures: dict[str, float], *, mirrors: bool) -> tuple[str, list[str]]:
+    """The same for a mapping that another program made. Its alignment is not judged, so it never passes."""
+    in_brain, outside = figures["folded_voxels_in_brain"], figures["folded_voxels"] - figures["folded_voxels_in_brain"]
+    failures = ["The transform mirrors the scan: it swaps left and right."] if mirrors else []
+    if in_brain:
+        failures.append(f"The warp folds over itself in {in_brain:.0f} voxels of the brain.")
+    doubts = [f"The warp folds over itself in {outside:.0f} voxels outside the brain."] if outside else []
+    return "fail" if failures else "check", [*failures, *doubts, "Whether the scans are aligned was not judged."]
 
 
 def _failures(figures: dict[str, float], scans: dict[str, dict[str, Any]]) -> Iterator[str]:

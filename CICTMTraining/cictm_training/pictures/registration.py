@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from cictm.geometry import Volume
 from cictm.network import Prediction
-from cictm.results.quality import lengths, log_jacobian
+from cictm.results.maps import lengths, log_jacobian
 from cictm_training.scoring.cases import Case
 
 

@@ -43,17 +43,14 @@ def key_of(*images: Volume | None) -> str:
     return digest.hexdigest()[:20]
 
 
-def store(path: Path, brain: Brain, labels: Volume | None, exclude: Volume | None) -> None:
-    """Write it whole or not at all. `labels` and `exclude` (non-zero is left out) may be on any grid in its world."""
-    pyramid = brain.pyramid
-    if exclude is not None:
-        pyramid = pyramid.without(Volume.from_array(exclude.array != 0, exclude.grid).on(brain.mask.grid))
+def store(path: Path, brain: Brain, labels: Volume | None) -> None:
+    """Write it whole or not at all. `labels` may be on any grid in the brain's world."""
     volumes = {
         f"image{spacing}": (
             np.nan_to_num(np.rint(level.array * (_MISSING - 1)), nan=_MISSING).astype(np.uint8),
             level.grid,
         )
-        for spacing, level in pyramid.levels.items()
+        for spacing, level in brain.pyramid.levels.items()
     }
     volumes["mask"] = brain.mask.array.astype(np.uint8), brain.mask.grid
     if labels is not None:

@@ -63,7 +63,7 @@ def prepare(
         if all(record.problem for record in records):
             raise InputError(f"None of the {len(records)} scans could be prepared. The first: {records[0].problem}")
         if not cache.is_whole(template := scan_file(folder, TEMPLATE_KEY)):
-            cache.store(template, preprocess(read_image(resources.TEMPLATE, "template"), "template"), None, None)
+            cache.store(template, preprocess(read_image(resources.TEMPLATE, "template"), "template"), None)
         prepared = _with_parts(records, earlier)
         prepared.write()
         draw_cohort([record for record in prepared.records if not record.problem], folder / FIGURE)
@@ -122,9 +122,9 @@ def _prepare_one(entry: Entry, image: Volume, folder: Path, locks: dict[str, thr
     key = f"{cache.key_of(image)}-{cache.key_of(labels, mask, exclude)[:8]}"
     with locks[key]:
         if not cache.is_whole(path := scan_file(folder, key)):
-            brain = preprocess(image, "scan", mask)
+            brain = preprocess(image, "scan", mask, exclude)
             _check(brain, labels)
-            cache.store(path, brain, labels, exclude)
+            cache.store(path, brain, labels)
     return key
 
 

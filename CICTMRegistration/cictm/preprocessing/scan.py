@@ -1,0 +1,32 @@
+"""A scan as it was read, with the masks that came with it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cictm.files.reading import Source, read_image
+from cictm.geometry import Volume
+from cictm.preprocessing.brain import Brain, preprocess
+
+
+class Scan(NamedTuple):
+    """`role` is fixed or moving. The masks may be on any grid in the image's world (LPS mm)."""
+
+    role: str
+    image: Volume
+    mask: Volume | None
+    exclude: Volume | None
+
+    @staticmethod
+    def read(image: Source, role: str, mask: Source | None = None, exclude: Source | None = None) -> Scan:
+        """From paths or SimpleITK images."""
+
+        def read_mask(source: Source | None, kind: str) -> Volume | None:
+            return None if source is None else read_image(source, f"{role} {kind}", is_mask=True)
+
+        volume = read_image(image, f"{role} scan")
+        return Scan(role, volume, read_mask(mask, "mask"), read_mask(exclude, "exclusion mask"))
+
+    def preprocessed(self) -> Brain:
+        """See `preprocess`."""
+        return preprocess(self.image, f"{self.role} scan", self.mask, self.exclude)
