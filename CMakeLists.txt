@@ -5,7 +5,7 @@ set(EXTENSION_CATEGORY "Registration")
 set(EXTENSION_CONTRIBUTORS "The CICTM developers")
 set(EXTENSION_DESCRIPTION "Symmetric deformable registration of brain MRI, with displacement and volume-change maps. For research use.")
 set(EXTENSION_DEPENDS "PyTorch")
-# The project has no public address. Slicer's catalogue needs all three.
+# The project has no public address yet. Slicer's catalogue needs all three: see docs/installing.md.
 set(EXTENSION_HOMEPAGE "")
 set(EXTENSION_ICONURL "")
 set(EXTENSION_SCREENSHOTURLS "")
@@ -13,6 +13,7 @@ set(EXTENSION_SCREENSHOTURLS "")
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})
 
+include(Resources/Packaging/Shipped.cmake)
 add_subdirectory(CICTMRegistration)
 add_subdirectory(CICTMTraining)
 

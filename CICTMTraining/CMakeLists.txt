@@ -1,8 +1,7 @@
-file(GLOB_RECURSE package CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" cictm_training/*.py)
-file(GLOB_RECURSE configurations CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" cictm_training/*.yaml)
+cictm_files_of(CICTMTraining)
 
 slicerMacroBuildScriptedModule(
   NAME CICTMTraining
-  SCRIPTS CICTMTraining.py Scripts/train.py ${package}
-  RESOURCES ${configurations}
+  SCRIPTS ${MODULE_PYTHON_SCRIPTS}
+  RESOURCES ${MODULE_PYTHON_RESOURCES}
   WITH_GENERIC_TESTS)

@@ -1,9 +1,8 @@
 """The Slicer side of CICTM. Imports run one way, from top to bottom:
 
-Panel, ResultSection, Controls   the widgets
-Dependencies                     installing what the worker needs
-Run                              one registration, from two volume nodes to a result in the scene
-Overlays, Result, Inputs, Images scene code, which needs MRML but no widgets
-WorkerProcess                    starting, hearing and ending the child process
-worker                           the child process: the only code here that loads torch
+SelfTest   what Reload and Test runs
+Widgets    the panel: the only code with widgets
+Work       installing packages, the worker process, and the runs that use it
+Scene      nodes and views, which need MRML alone
+Steps      long work in pieces, so that the window stays alive
 """

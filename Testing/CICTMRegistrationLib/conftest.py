@@ -1,15 +1,17 @@
 """Every test here gets an empty scene, and fails on an exception in a callback or a temporary file left behind."""
 
+import json
 import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import slicer
 
 import SlicerHost
 from SlicerHost import scans
-from SlicerHost.desktop import Desktop, OpenModule, waitUntil
+from SlicerHost.desktop import Desktop, OpenModule
 from SlicerHost.launcher import writeLauncher
 
 
@@ -37,7 +39,8 @@ def escaped(monkeypatch):
 @pytest.fixture(autouse=True)
 def desktop(host, temporary, escaped):
     slicer.app.temporaryPath = str(temporary)
-    host.questions, host.agrees = [], True
+    host.questions, host.agrees, host.folder, host.openedModule = [], True, "", None
+    slicer.app.extensionsManagerModel().installedExtensions.clear()
     yield host
     host.closeScene()
     if escaped:
@@ -57,18 +60,31 @@ def stage(tmp_path, monkeypatch):
 
 @pytest.fixture
 def script(stage):
-    """Call it to put a behaviour of scripted_library.py, and a made-up result, in place of the library."""
+    """Call it to put a behaviour of scripted_jobs.py, and a made-up result, in place of the library."""
 
-    def use(behaviour="succeed", **report):
-        scans.writeResult(stage / "result", **report)
-        writeLauncher(stage, Path(SlicerHost.__file__).with_name("scripted_library.py"), behaviour, stage)
+    def use(behaviour="succeed", device=None, **report):
+        scans.writeAnswer(stage / "result", **report)
+        (stage / "script.json").write_text(json.dumps({"behaviour": behaviour, "device": device}))
+        writeLauncher(stage, Path(SlicerHost.__file__).with_name("scripted_jobs.py"), stage)
 
     return use
 
 
 @pytest.fixture
+def given(stage):
+    """Call it for the last job that the scripted worker got, with each image as its voxels and its matrix."""
+
+    def read():
+        job = json.loads((stage / "given" / "job.json").read_text())
+        images = {name: (np.load(stage / "given" / f"{name}.npy"), toRas) for name, toRas in job["images"].items()}
+        return job | {"images": images}
+
+    return read
+
+
+@pytest.fixture
 def module(desktop, stage):
-    opened = OpenModule("CICTMRegistration")
+    opened = OpenModule(desktop)
     yield opened
     opened.close()
 
@@ -84,14 +100,20 @@ def pair(module):
 
 
 @pytest.fixture
-def register(module):
-    """Call it to click Register and wait. It returns the scene's latest result."""
-    from CICTMRegistrationLib.Result import Result
+def latest():
+    """Call it for the scene's newest result, or None."""
+    from CICTMRegistrationLib.Scene.Result import Result
+
+    return lambda: next(reversed(Result.all()), None)
+
+
+@pytest.fixture
+def register(module, latest):
+    """Call it to click Register and wait. It returns the scene's newest result."""
 
     def click():
-        module.click("register")
-        waitUntil(lambda: not module["cancel"].isVisible(), seconds=600)
-        return Result.latest()
+        module.run("register")
+        return latest()
 
     return click
 
@@ -101,3 +123,14 @@ def result(pair, script, register):
     """The made-up result, loaded by a click on Register."""
     script()
     return register()
+
+
+@pytest.fixture
+def reopen(desktop, latest, tmp_path_factory):
+    """Call it to save the scene, close it and open it again. It returns the newest result."""
+
+    def again():
+        desktop.reopenScene(tmp_path_factory.mktemp("scene"))
+        return latest()
+
+    return again

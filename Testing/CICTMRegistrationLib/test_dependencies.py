@@ -5,7 +5,10 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
+import slicer
+from packaging import markers
 from packaging.requirements import Requirement
 
 import cictm
@@ -16,7 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib  # comes with pytest
 
-BUNDLED = {"numpy": "2.4.6", "scipy": "1.17.1", "SimpleITK": "2.5.5", "vtk": "9.6.2"}
+BUNDLED = {"numpy": np.__version__, "scipy": "1.17.1", "SimpleITK": "2.5.5", "vtk": "9.6.2"}
 AVAILABLE = {
     "torch": "2.13.0+cpu",
     "deepbet": "1.0.2",
@@ -44,13 +47,21 @@ def installers(monkeypatch, pair, script):
 
 
 def test_the_requirements_are_those_of_the_package_less_the_command_lines():
-    from CICTMRegistrationLib.Dependencies import REQUIREMENTS
+    from CICTMRegistrationLib.Work.Dependencies import requirements
 
     library = Path(cictm.__file__).parent
     project = tomllib.loads((library.parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    assert set(REQUIREMENTS) <= set(project["dependencies"])
-    for left in set(project["dependencies"]) - set(REQUIREMENTS):
-        imports = re.compile(rf"^\s*(from|import) {Requirement(left).name}\b", re.MULTILINE)
+    declared, listed = (
+        {each.name: each for each in them} for them in (map(Requirement, project["dependencies"]), requirements())
+    )
+    for name, requirement in listed.items():
+        assert all(
+            declared[name].specifier.contains(bound.version)
+            for bound in requirement.specifier
+            if bound.operator == ">="
+        )
+    for left in declared.keys() - listed.keys():
+        imports = re.compile(rf"^\s*(from|import) {left}\b", re.MULTILINE)
         users = {path.name for path in library.rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))}
         assert users <= {"cli.py", "terminal.py"}, f"Slicer would lack {left}"
 
@@ -58,7 +69,7 @@ def test_the_requirements_are_those_of_the_package_less_the_command_lines():
 def test_the_first_click_asks_installs_and_registers_and_the_second_does_not_ask(desktop, installers, register):
     assert register() is not None
     torch, (others, pins) = installers.calls
-    assert torch == (["torch>=2.2"], "through the extension")
+    assert torch == (["torch>=2.3"], "through the extension")
     assert {Requirement(each).name for each in others} == AVAILABLE.keys() - {"torch"}
     assert set(pins) == {f"{name}=={installers.versions[name]}" for name in (*BUNDLED, "torch")}
     register()
@@ -88,11 +99,37 @@ def test_a_failed_installation_is_reported(module, installers, register):
     assert len(installers.calls) == 1  # pip was not left to choose a torch
 
 
-def test_without_the_pytorch_extension_the_panel_says_how_to_get_it(module, installers, register, monkeypatch):
+@pytest.mark.parametrize(
+    ("agrees", "installed", "words"), [(False, [], "Extensions Manager"), (True, ["PyTorch"], "Restart Slicer")]
+)
+def test_the_pytorch_extension_is_offered(desktop, module, installers, register, monkeypatch, agrees, installed, words):
     monkeypatch.delitem(sys.modules, "PyTorchUtils")
+    desktop.agrees = agrees
     assert register() is None
-    assert "Extensions Manager" in module.text("status")
+    assert words in module.text("status")
+    assert slicer.app.extensionsManagerModel().installedExtensions == installed
     assert installers.calls == []
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="Slicer 5.12 has NumPy 2")
+def test_on_an_intel_mac_numpy_is_replaced_only_with_consent(desktop, module, installers, register, monkeypatch):
+    mac = markers.default_environment() | {"sys_platform": "darwin", "platform_machine": "x86_64"}
+    evaluate = markers.Marker.evaluate
+    monkeypatch.setattr(markers.Marker, "evaluate", lambda marker: evaluate(marker, mac))
+    for name, version in {"numpy": "1.26.4", "torch": "2.2.2", "numba": "0.62.1"}.items():
+        monkeypatch.setitem(AVAILABLE, name, version)
+    desktop.agrees = False
+    register()
+    assert "NumPy 2 will be replaced" in desktop.questions[0]
+    assert installers.versions == BUNDLED
+
+    desktop.agrees = True
+    for _ in range(2):
+        assert register() is None
+        assert "restart Slicer" in module.text("status")
+    _torch, (wanted, pins) = installers.calls
+    assert "numpy<2,>=1.26" in wanted
+    assert {pin.partition("==")[0] for pin in pins} == {"scipy", "SimpleITK", "vtk", "torch"}
 
 
 def test_slicers_own_packages_are_not_replaced_even_if_too_old(module, installers, register):

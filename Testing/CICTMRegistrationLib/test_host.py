@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,10 +10,9 @@ import pytest
 import slicer
 from PyQt5 import QtCore, QtWidgets
 
-from SlicerHost import application, pythonqt
+from SlicerHost import application, pythonqt, widgets
 from SlicerHost.desktop import SUBMODULES
 from SlicerHost.installers import Installers
-from SlicerHost.selector import qMRMLNodeComboBox
 
 PROJECT = Path(__file__).resolve().parents[2]
 INDEX = PROJECT.parent / "shared/notes/slicer_api.txt"
@@ -61,6 +61,10 @@ def public(kind):
         lambda qt: qt.QtWidgets,
         lambda qt: slicer.qMRMLNodeComboBox().setNodeTypes([]),
         lambda qt: slicer.app.noSuchProperty,
+        lambda qt: qt.QComboBox.NoSuchConstant,
+        lambda qt: sys.modules["ctk"].ctkNoSuchWidget,
+        lambda qt: sys.modules["ctk"].ctkCollapsibleButton().setCollapsed(True),
+        lambda qt: sys.modules["ctk"].ctkPathLineEdit().connect("currentPathChanged(int)", print),
     ],
 )
 def test_what_would_break_in_slicer_raises(misuse):
@@ -80,15 +84,22 @@ def test_exceptions_in_qt_and_vtk_callbacks_are_noticed(escaped):
     escaped.clear()
 
 
-def test_the_selector_and_the_application_offer_only_real_members(index):
-    kinds = application.qSlicerApplication, application.qSlicerLayoutManager, application.qSlicerScriptedLoadableModule
-    for kind in (qMRMLNodeComboBox, *kinds):
+def test_slicers_and_ctks_classes_offer_only_real_members(index):
+    kinds = [kind for name, kind in (public(application) | public(widgets)).items() if name.startswith(("q", "ctk"))]
+    assert len(kinds) > 5
+    inherited = {
+        "applicationName",
+        "connect",
+        "exit",
+    }  # from QObject and QCoreApplication, whose methods are not listed
+    for kind in kinds:
+        assert kind.__name__ in index.bases
+        assert set(getattr(kind, "_signatures", ())) <= index.members(kind.__name__, "signals")
         for name, member in public(kind).items():
-            if not isinstance(member, QtCore.pyqtSignal):
+            if not isinstance(member, QtCore.pyqtSignal) and name not in ("paintEvent", "sizeHint"):  # Qt calls these
                 listed = index.members(kind.__name__, "methods" if inspect.isfunction(member) else "properties")
-                # The index leaves out QCoreApplication, which has applicationName and exit.
-                assert name in listed | {"applicationName", "exit"}, f"{kind.__name__}.{name}"
-    assert set(qMRMLNodeComboBox._signatures) <= index.members("qMRMLNodeComboBox", "signals")
+                assert name in listed | inherited, f"{kind.__name__}.{name}"
+    assert set(slicer.app._slots) <= index.members("qSlicerApplication", "signals")
 
 
 def test_qt_widgets_have_the_properties_that_they_have_in_slicer(index):

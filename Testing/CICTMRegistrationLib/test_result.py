@@ -1,116 +1,157 @@
-"""The nodes that a run leaves in the scene, and how they are drawn."""
+"""The nodes that a run leaves in the scene, and what becomes of them."""
+
+from pathlib import Path
 
 import numpy as np
+import pytest
 import SimpleITK as sitk
 import slicer
 
 from SlicerHost import scans
+from SlicerHost.desktop import waitUntil
 
-LEFT, MIDDLE, RIGHT, OUTSIDE = (-19, 0, 0), (0, 0, 0), (19, 0, 0), (0, 32, 0)  # RAS mm; the maps rise to the left
 POINTS = np.random.default_rng(0).uniform(-22, 22, (200, 3))
+ROLES = ("warped", "displacement", "log_jacobian", "mismatch", "forward", "inverse", "fixed_mask", "moving_mask")
 
 
-def worstDisagreement(result, folder):
-    """In mm, between the two transform nodes and SimpleITK reading the files."""
+@pytest.fixture
+def hierarchy(desktop):
+    return slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(desktop.scene)
+
+
+def worstDisagreement(result):
+    """In mm, between the two transform nodes and SimpleITK on the same fields."""
     errors = []
     for name in ("forward", "inverse"):
-        field = sitk.DisplacementFieldTransform(sitk.ReadImage(folder / f"{name}.nii", sitk.sitkVectorFloat64))
+        field = sitk.DisplacementFieldTransform(sitk.Cast(scans.madeUpImages()[name], sitk.sitkVectorFloat64))
         errors.append(scans.follow(result.node(name), POINTS) - [field.TransformPoint(point) for point in POINTS])
     return np.abs(errors).max()
 
 
-def legendOf(volume):
-    return slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(volume)
+def test_nodes_agree_with_simpleitk_on_oblique_anisotropic_grids_also_after_reopening(result, latest, reopen):
+    for found in (latest, reopen):
+        result = found()
+        assert result.report == scans.REPORT
+        assert worstDisagreement(result) < 1e-4
+        for role in ("warped", "displacement", "log_jacobian"):
+            np.testing.assert_allclose(scans.matrixOf(result.node(role)), scans.toRas(scans.FIXED_GRID), atol=1e-4)
+            expected = sitk.GetArrayFromImage(scans.madeUpImages()[role])
+            np.testing.assert_array_equal(slicer.util.arrayFromVolume(result.node(role)), expected)
+        table = result.anchor
+        rows = {table.GetCellText(row, 0): table.GetCellText(row, 1) for row in range(table.GetNumberOfRows())}
+        assert (rows["Correlation"], rows["Folded voxels"]) == ("0.988", "0")
+        assert "research use" in rows["Use"]
 
 
-def test_nodes_agree_with_simpleitk_on_oblique_anisotropic_grids(result, stage):
-    assert worstDisagreement(result, stage / "result") < 1e-4
-    for volume in (result.warped, result.node("displacement"), result.node("logJacobian")):
-        np.testing.assert_allclose(scans.matrixOf(volume), scans.toRas(scans.FIXED_GRID), atol=1e-4)
-    expected = sitk.GetArrayFromImage(scans.blob(scans.FIXED_GRID))
-    np.testing.assert_array_equal(slicer.util.arrayFromVolume(result.warped), expected)
-
-
-def test_results_share_a_folder_and_point_at_no_file(desktop, result):
-    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(desktop.scene)
-    nodes = [result.warped, *map(result.node, ("displacement", "logJacobian", "forward", "inverse"))]
+@pytest.mark.parametrize("role", [0, 1, None], ids=["fixed", "moving", "neither"])
+def test_results_share_a_folder_under_the_scans_study_and_point_at_no_file(hierarchy, pair, script, register, role):
+    home = hierarchy.GetSceneItemID()
+    if role is not None:
+        home = hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(home, "patient"), "study")
+        hierarchy.CreateItem(home, pair[role])
+    script()
+    result = register()
+    nodes = [result.anchor, *map(result.node, ROLES)]
     (folder,) = {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in nodes}
     assert hierarchy.GetItemName(folder).startswith("CICTM: ")
-    assert [node.GetStorageNode() for node in nodes] == [None] * 5
+    assert hierarchy.GetItemParent(folder) == home
+    assert {node.GetStorageNode() for node in nodes} == {None}
 
 
-def test_the_log_jacobian_is_red_where_moving_is_larger_on_a_symmetric_scale(desktop, module, result):
-    module.pick("overlay", "Log-Jacobian")
-    module["opacity"].setValue(100)
-    view, volume = desktop.views[0], result.node("logJacobian")
-    larger, same, smaller = map(view.colourAt, (LEFT, MIDDLE, RIGHT))
-    assert larger[0] > larger[2] + 100
-    assert same.min() > 240
-    assert smaller[2] > smaller[0] + 100
-    assert volume.GetDisplayNode().GetLevel() == 0
-    for words in (legendOf(volume).GetTitleText(), module.text("meaning")):
-        assert all(part in words for part in ("Red", "larger", "affine", "add +0.12"))
+def test_an_earlier_result_can_be_chosen_again_and_stays_chosen(desktop, module, result, script, register, reopen):
+    script(verdict="fail")
+    second = register()
+    assert desktop.views[0].layers == (second.node("warped"), second.node("displacement"))
+    module.pick("results", result.title)
+    assert desktop.views[0].layers == (result.node("warped"), result.node("displacement"))
+    reopen()
+    assert "checks passed" in module.text("verdict")
 
 
-def test_displacement_is_shown_first_on_a_scale_from_zero_in_mm(desktop, result):
-    view, volume = desktop.views[0], result.node("displacement")
-    assert view.layers == (result.warped, volume)
-    assert view.colourAt(LEFT).sum() > view.colourAt(RIGHT).sum() + 100
-    assert (volume.GetDisplayNode().GetWindowLevelMin(), volume.GetDisplayNode().GetWindowLevelMax()) == (0, 4)
-    assert "mm" in legendOf(volume).GetTitleText()
+def test_deleting_result_nodes_leaves_a_working_panel(desktop, module, result, pair):
+    desktop.scene.RemoveNode(result.node("log_jacobian"))
+    assert not module["log_jacobian"].isEnabled()
+    desktop.scene.RemoveNode(pair[1])
+    for view in ("side_by_side", "outlines"):
+        module.click(view)
+        assert "deleted" in module.text("meaning")
+        assert module["displacement"].isChecked()
+    desktop.scene.RemoveNode(result.anchor)
+    assert not module["result"].isVisible()
 
 
-def test_maps_are_blank_outside_the_mask_only(desktop, module, result):
-    view = desktop.views[0]
-    module.pick("overlay", "None")
-    assert view.layers == (result.warped, None)
-    bare = {point: tuple(view.colourAt(point)) for point in (OUTSIDE, RIGHT)}
-    assert min(bare[OUTSIDE]) > 20
-    for entry in ("Displacement", "Log-Jacobian"):
-        module.pick("overlay", entry)
-        assert tuple(view.colourAt(OUTSIDE)) == bare[OUTSIDE]
-        assert tuple(view.colourAt(RIGHT)) != bare[RIGHT]  # where the displacement is exactly 0
+def test_a_scene_in_format_1_opens_whole(desktop, module, latest, tmp_path):
+    desktop.openScene(Path(__file__).with_name("scene-format-1.mrb"), tmp_path)
+    result = latest()
+    assert "checks passed" in module.text("verdict")
+    assert module.text("pair") == "Matched second to first, on the CPU."
+    assert all(map(result.node, ("warped", "displacement", "log_jacobian", "forward", "inverse")))
+    for view in ("fade", "checkerboard", "displacement", "folds", "log_jacobian"):
+        module.click(view)
+        assert module[view].isChecked()
+    red, _, blue = desktop.views[0].colourAt((-14, 0, 0))
+    assert red > blue + 50
+    desktop.folder = tmp_path / "exported"
+    module.click("export")
+    assert "Register again" in module.text("useNotice")
 
 
-def test_only_the_legend_of_the_chosen_overlay_is_drawn(desktop, module, pair, script, register):
-    view = desktop.views[0]
-    view.openWindow()
+def test_export_hands_over_the_fields_and_asks_before_it_replaces(desktop, module, result, given, tmp_path):
+    desktop.folder, desktop.agrees = tmp_path, False
+    (tmp_path / "report.json").write_text('{"format": 1, "verdict": "pass", "affine_log_volume": 0}')
+    module.run("export")
+    assert (len(desktop.questions), given()["kind"]) == (1, "register")
+    desktop.agrees = True
+    module.run("export")
+    voxels, toRas = given()["images"]["inverse"]
+    np.testing.assert_array_equal(voxels * scans.FLIP, sitk.GetArrayFromImage(scans.madeUpImages()["inverse"]))
+    np.testing.assert_allclose(toRas, scans.toRas(scans.MOVING_GRID), atol=1e-9)
+
+
+def test_export_never_replaces_a_file_that_is_loaded(desktop, module, result, pair, tmp_path):
+    desktop.folder = tmp_path
+    (tmp_path / "report.json").write_text('{"format": 1, "verdict": "pass", "affine_log_volume": 0}')
+    pair[1].AddDefaultStorageNode(str(tmp_path / "warped.nii.gz"))
+    pair[1].GetStorageNode().WriteData(pair[1])
+    module.click("export")
+    assert "would overwrite the input" in module.text("useNotice")
+
+
+def test_a_cancelled_export_leaves_nothing(desktop, module, result, script, tmp_path_factory):
+    desktop.folder = tmp_path_factory.mktemp("export")
+    script("hang")
+    module.click("export")
+    waitUntil(lambda: module.text("status") == "Thinking…")
+    module.click("cancel")
+    assert not list(desktop.folder.iterdir())
+
+
+EDITS = {
+    "inverted": lambda result: result.node("forward").Inverse(),
+    "painted": lambda result: slicer.util.arrayFromVolume(result.node("warped")).__setitem__((3, 4, 5), 9),
+    "shifted": lambda result: result.node("moving_mask").SetOrigin(1, 2, 3),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_result_is_not_exported_under_its_verdict(desktop, module, result, tmp_path, edit):
+    EDITS[edit](result)
+    desktop.folder = tmp_path / "exported"
+    module.click("export")
+    assert "inverted or edited" in module.text("useNotice")
+
+
+def test_a_left_handed_result_is_still_itself_after_slicer_has_reversed_its_slices(
+    desktop, module, script, register, reopen, monkeypatch, given, tmp_path
+):
+    for name in ("FIXED_GRID", "MOVING_GRID"):
+        monkeypatch.setattr(scans, name, getattr(scans, name)[::-1])
+        module.pick(name[:-5].lower(), scans.addUnsaved(scans.blob(getattr(scans, name)), name).GetName())
     script()
     register()
-
-    def legendColours():
-        red, green, blue = np.moveaxis(view.withLegends()[:, -30:].astype(int), -1, 0)
-        colours = {"yellow": green - blue > 100, "blue": blue - red > 150}
-        return {name for name, where in colours.items() if where.any()}
-
-    try:
-        assert legendColours() == {"yellow"}
-        module.pick("overlay", "Log-Jacobian")
-        assert legendColours() == {"blue"}
-        module.pick("overlay", "Fixed scan")
-        assert legendColours() == set()
-        assert view.layers[1] is pair[0]
-    finally:
-        view.closeWindow()
-
-
-def test_a_second_run_keeps_the_first_result(desktop, result, register):
-    second = register()
-    assert second.warped.GetName() != result.warped.GetName()
-    assert desktop.scene.IsNodePresent(result.node("forward"))
-    assert desktop.views[0].layers == (second.warped, second.node("displacement"))
-
-
-def test_a_result_survives_saving_and_reopening(desktop, module, result, stage, tmp_path):
-    module.pick("overlay", "Log-Jacobian")
-    colours = [tuple(desktop.views[0].colourAt(point)) for point in (LEFT, OUTSIDE)]
-    title = legendOf(result.node("logJacobian")).GetTitleText()
-    (tmp_path / "saved").mkdir()
-    desktop.reopenScene(tmp_path / "saved")
-    reopened = result.latest()
-    assert reopened.report == scans.REPORT
-    assert "checks passed" in module.text("verdict")
-    assert module["overlay"].currentText().startswith("Log-Jacobian")
-    assert legendOf(reopened.node("logJacobian")).GetTitleText() == title
-    np.testing.assert_allclose([desktop.views[0].colourAt(point) for point in (LEFT, OUTSIDE)], colours, atol=3)
-    assert worstDisagreement(reopened, stage / "result") < 0.1  # Slicer interpolates a loaded grid cubically
+    assert worstDisagreement(reopen()) < 1e-4
+    module.click("side_by_side")
+    assert module["side_by_side"].isChecked()
+    desktop.folder = tmp_path / "exported"
+    module.run("export")
+    assert given()["kind"] == "export", module.text("useNotice")

@@ -2,15 +2,45 @@
 
 import atexit
 import os
+import unittest
 from dataclasses import dataclass, field
+
+from PyQt5 import QtCore
+
+
+@dataclass(slots=True)
+class qMRMLSliceWidget:
+    _logic: object
+
+    def sliceLogic(self):
+        return self._logic
 
 
 @dataclass(slots=True)
 class qSlicerLayoutManager:
-    _sliceLogics: object
+    _screen: object
 
     def mrmlSliceLogics(self):
-        return self._sliceLogics
+        return self._screen.applicationLogic.GetSliceLogics()
+
+    def layoutLogic(self):
+        return self._screen.layoutLogic
+
+    def sliceWidget(self, name):
+        return qMRMLSliceWidget(self._screen[name].logic)
+
+
+@dataclass(slots=True)
+class qSlicerExtensionsManagerModel:
+    installedExtensions: list = field(default_factory=list)
+
+    def isExtensionInstalled(self, name, /):
+        return name in self.installedExtensions
+
+    def installExtensionFromServer(self, name, restart, /):
+        assert not restart, "the user would lose unsaved work"
+        self.installedExtensions.append(name)
+        return True
 
 
 @dataclass(slots=True)
@@ -23,12 +53,23 @@ class qSlicerApplication:
     _layoutManager: qSlicerLayoutManager
     temporaryPath: str = ""
     applicationName: str = "Slicer"
+    _slots: dict = field(default_factory=lambda: {"startupCompleted()": []})
+    _extensions: qSlicerExtensionsManagerModel = field(default_factory=qSlicerExtensionsManagerModel)
+
+    def extensionsManagerModel(self):
+        return self._extensions
 
     def layoutManager(self):
         return self._layoutManager
 
     def commandOptions(self):
         return qSlicerCommandOptions()
+
+    def connect(self, signature, callback, /):
+        self._slots[signature].append(callback)
+
+    def processEvents(self):
+        QtCore.QCoreApplication.processEvents()
 
     def exit(self, returnCode):
         """Slicer's ends the event loop with this status, once the script has returned."""
@@ -60,6 +101,11 @@ class ScriptedLoadableModuleWidget:
 
     def setup(self):
         """Slicer's adds its developer tools here, in developer mode only."""
+
+
+class ScriptedLoadableModuleTest(unittest.TestCase):
+    def delayDisplay(self, message):
+        QtCore.QCoreApplication.processEvents()
 
 
 def tr(text):

@@ -3,20 +3,28 @@
 import importlib
 import os
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 import slicer
 import vtk
-from PyQt5 import QtCore, QtTest, QtWidgets
+from PyQt5 import QtCore, QtGui, QtTest, QtWidgets
 
 from SlicerHost import application, pythonqt
-from SlicerHost.selector import qMRMLNodeComboBox
-from SlicerHost.views import SliceView
+from SlicerHost.launcher import writeLauncher
+from SlicerHost.views import Screen
+from SlicerHost.widgets import ctkCollapsibleButton, ctkPathLineEdit, qMRMLNodeComboBox
 
 SUBMODULES = {
     "i18n": (application.tr, application.translate),
-    "ScriptedLoadableModule": (application.ScriptedLoadableModule, application.ScriptedLoadableModuleWidget),
+    "ScriptedLoadableModule": (
+        application.ScriptedLoadableModule,
+        application.ScriptedLoadableModuleWidget,
+        application.ScriptedLoadableModuleTest,
+    ),
 }
 
 
@@ -27,36 +35,62 @@ def moduleOf(name, *members):
 
 
 class Desktop:
-    """One per process. `questions` holds the text of each message box, which `agrees` answers."""
+    """One per process. `questions` holds the text of each message box, which `agrees` answers.
+
+    `folder` is what the user picks when asked for one, and `openedModule` the last module that they were taken to.
+    """
 
     def __init__(self):
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
         self._qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
-        self.questions, self.agrees = [], True
+        self._qt.setFont(QtGui.QFont("DejaVu Sans", 9))
+        self.questions, self.agrees, self.folder, self.openedModule, self.widgets = [], True, "", None, {}
         self.scene = slicer.mrmlScene = slicer.vtkMRMLScene()
         self._startLogics()
-        orientations = {"Red": "Axial", "Green": "Coronal", "Yellow": "Sagittal"}
-        self.views = [SliceView(self._logic, *view) for view in orientations.items()]
+        self.scene.AddNode(slicer.vtkMRMLCrosshairNode())
+        self.screen = Screen(self._logic)
 
         sys.modules["qt"] = pythonqt.qtModule()
+        sys.modules["qt"].QFileDialog.getExistingDirectory = lambda _parent, _caption, /: str(self.folder)
+        sys.modules["ctk"] = ModuleType("ctk")
+        for kind in (ctkCollapsibleButton, ctkPathLineEdit):
+            setattr(sys.modules["ctk"], kind.__name__, pythonqt.constructor(kind))
         for name, members in SUBMODULES.items():
             sys.modules[f"slicer.{name}"] = moduleOf(f"slicer.{name}", *members)
-        slicer.app = application.qSlicerApplication(application.qSlicerLayoutManager(self._logic.GetSliceLogics()))
+        slicer.app = application.qSlicerApplication(application.qSlicerLayoutManager(self.screen))
         slicer.qMRMLNodeComboBox = pythonqt.constructor(qMRMLNodeComboBox)
         slicer.util.messageBox = self._answer
+        slicer.util.selectModule = self._selectModule
+        slicer.util.getModuleWidget = self.widgets.__getitem__
+
+    @property
+    def views(self):
+        """The slice views on screen."""
+        return self.screen.views
+
+    def _selectModule(self, module):
+        """The Segment Editor makes its parameter node when it is first opened."""
+        self.openedModule = module
+        if module == "SegmentEditor" and not self.scene.GetSingletonNode(module, "vtkMRMLSegmentEditorNode"):
+            editor = slicer.vtkMRMLSegmentEditorNode()
+            editor.SetSingletonTag(module)
+            self.scene.AddNode(editor)
 
     def _startLogics(self):
         self._logic = slicer.vtkSlicerApplicationLogic()
         self._logic.SetMRMLScene(self.scene)
         self._logic.SetSliceLogics(vtk.vtkCollection())
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(self.scene, True)
-        self._moduleLogics = {
+        self.logics = {
             "Colors": slicer.vtkSlicerColorLogic(),
             "Volumes": slicer.vtkSlicerVolumesLogic(),
             "Transforms": slicer.vtkSlicerTransformLogic(),
+            "Markups": slicer.vtkSlicerMarkupsLogic(),
+            "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
+            "Tables": slicer.vtkSlicerTablesLogic(),
             "SubjectHierarchy": slicer.vtkSlicerSubjectHierarchyModuleLogic(),
         }
-        for name, logic in self._moduleLogics.items():
+        for name, logic in self.logics.items():
             logic.SetMRMLApplicationLogic(self._logic)
             self._logic.SetModuleLogic(name, logic)
             logic.SetMRMLScene(self.scene)
@@ -67,18 +101,39 @@ class Desktop:
 
     def closeScene(self):
         self.scene.Clear(False)
-        for view in self.views:
-            view.reset()
+        self.screen.reset()
 
     def reopenScene(self, folder):
         """Save the scene as a bundle in an empty folder, close it and load it again."""
+        self._useCache(folder)
+        assert self.scene.WriteToMRB(str(folder / "scene.mrb"))
+        self.closeScene()
+        self.openScene(folder / "scene.mrb", folder)
+
+    def openScene(self, bundle, folder):
+        self._useCache(folder)
+        assert self.scene.ReadFromMRB(str(bundle))
+
+    def _useCache(self, folder):
         cache, files = slicer.vtkCacheManager(), slicer.vtkDataIOManager()
         cache.SetRemoteCacheDirectory(str(folder))
         files.SetCacheManager(cache)
         self.scene.SetDataIOManager(files)
-        assert self.scene.WriteToMRB(str(folder / "scene.mrb"))
-        self.closeScene()
-        assert self.scene.ReadFromMRB(str(folder / "scene.mrb"))
+
+
+@contextmanager
+def inUse():
+    """A desktop and the open module, with the real worker, for scripts that run outside pytest."""
+    desktop = Desktop()
+    with tempfile.TemporaryDirectory() as folder:
+        slicer.app.temporaryPath = folder
+        writeLauncher(Path(folder))
+        os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
+        module = OpenModule(desktop)
+        try:
+            yield desktop, module
+        finally:
+            module.close()
 
 
 def waitUntil(condition, seconds=30):
@@ -92,16 +147,22 @@ def waitUntil(condition, seconds=30):
 class OpenModule:
     """A scripted module's panel, on screen. `module["name"]` is the PyQt5 widget with that object name."""
 
-    def __init__(self, name):
-        source = importlib.import_module(name)
+    def __init__(self, desktop, name="CICTMRegistration"):
+        self.source = source = importlib.import_module(name)
         self.declaration = application.qSlicerScriptedLoadableModule()
         getattr(source, name)(self.declaration)
+        while waiting := slicer.app._slots["startupCompleted()"]:
+            waiting.pop()()
         self.window = QtWidgets.QWidget()
         QtWidgets.QVBoxLayout(self.window)
         self._widget = getattr(source, f"{name}Widget")(pythonqt.Strict(self.window))
         self._widget.setup()
-        self.window.resize(420, 640)
-        self.window.show()
+        desktop.widgets[name] = self._widget
+        self._frame = QtWidgets.QScrollArea()
+        self._frame.setWidgetResizable(True)
+        self._frame.setWidget(self.window)
+        self._frame.resize(440, 900)
+        self._frame.show()
 
     def __getitem__(self, name):
         found = self.window.findChild(QtWidgets.QWidget, name)
@@ -113,20 +174,49 @@ class OpenModule:
         """What the user can read in a label."""
         return self[name].text() if self[name].isVisible() else ""
 
-    def click(self, name):
+    def _reach(self, name):
+        """Unfold the section that a control is in, as the user would have to."""
+        for section in self.window.findChildren(ctkCollapsibleButton):
+            if section.collapsed and section.isAncestorOf(self[name]):
+                QtTest.QTest.mouseClick(section, QtCore.Qt.LeftButton)
+        QtWidgets.QApplication.sendPostedEvents(None, QtCore.QEvent.LayoutRequest)
         assert self[name].isVisible(), f"{name} is hidden"
         assert self[name].isEnabled(), f"{name} is disabled"
-        QtTest.QTest.mouseClick(self[name], QtCore.Qt.LeftButton)
+        return self[name]
+
+    def click(self, name):
+        QtTest.QTest.mouseClick(self._reach(name), QtCore.Qt.LeftButton)
+
+    def run(self, name, seconds=600):
+        """Click, and wait for the work to end."""
+        self.click(name)
+        waitUntil(lambda: not self["cancel"].isVisible(), seconds)
+
+    def rows(self, name):
+        """The text of a table."""
+        table = self[name]
+        return [
+            [table.item(row, column).text() for column in range(table.columnCount())] for row in range(table.rowCount())
+        ]
+
+    def clickRow(self, name, row):
+        table = self._reach(name)
+        table.scrollToItem(table.item(row, 0))
+        middle = table.visualItemRect(table.item(row, 0)).center()
+        QtTest.QTest.mouseClick(table.viewport(), QtCore.Qt.LeftButton, pos=middle)
 
     def pick(self, name, entry):
         """Open a menu and choose the entry whose text starts so."""
-        menu = self[name].findChild(QtWidgets.QComboBox) or self[name]
-        index = menu.findText(entry, QtCore.Qt.MatchStartsWith)
+        menu = self._reach(name).findChild(QtWidgets.QComboBox) or self[name]
+        index = menu.findText(entry) if menu.findText(entry) >= 0 else menu.findText(entry, QtCore.Qt.MatchStartsWith)
         assert index >= 0, f"{name} does not offer {entry}"
-        assert menu.isEnabled(), f"{name} is disabled"
         menu.showPopup()
         menu.view().setCurrentIndex(menu.model().index(index, 0))
         QtTest.QTest.keyClick(menu.view(), QtCore.Qt.Key_Return)
+
+    def leave(self):
+        """What Slicer calls when the user goes to another module."""
+        self._widget.exit()
 
     def cleanup(self):
         """What Slicer calls as it quits."""
@@ -137,4 +227,4 @@ class OpenModule:
         for selector in self.window.findChildren(qMRMLNodeComboBox):
             selector.currentNodeChanged.disconnect()
             selector.setMRMLScene(None)
-        self.window.close()
+        self._frame.close()

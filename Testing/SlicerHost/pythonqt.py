@@ -6,13 +6,16 @@ from PyQt5 import QtCore, QtGui, QtWidgets
 
 WIDGETS = (
     "QComboBox",
+    "QDoubleSpinBox",
     "QFormLayout",
+    "QGridLayout",
     "QGroupBox",
     "QHBoxLayout",
     "QLabel",
     "QProgressBar",
     "QPushButton",
     "QSlider",
+    "QTableWidget",
     "QVBoxLayout",
     "QWidget",
 )
@@ -61,8 +64,14 @@ def unwrap(value):
     return value._target if isinstance(value, Strict) else value
 
 
-def constructor(kind):
-    return lambda *arguments: Strict(kind(*map(unwrap, arguments)))
+def constructor(kind, *members):
+    """A class as PythonQt offers it, with only these constants and static functions."""
+
+    def construct(*arguments):
+        return Strict(kind(*map(unwrap, arguments)))
+
+    vars(construct).update(vars(_constants(kind, *members)))
+    return construct
 
 
 def _constants(owner, *names):
@@ -73,7 +82,11 @@ def qtModule():
     qt = ModuleType("qt")
     vars(qt).update({name: constructor(getattr(QtWidgets, name)) for name in WIDGETS})
     qt.QFont = constructor(QtGui.QFont)
-    qt.QTimer = _constants(QtCore.QTimer, "singleShot")
+    qt.QTableWidgetItem = constructor(QtWidgets.QTableWidgetItem)
+    qt.QTimer = constructor(QtCore.QTimer, "singleShot")
+    qt.QComboBox = constructor(QtWidgets.QComboBox, "AdjustToMinimumContentsLengthWithIcon")
+    qt.QAbstractItemView = _constants(QtWidgets.QAbstractItemView, "NoEditTriggers", "SelectRows", "SingleSelection")
+    qt.QFileDialog = _constants(QtWidgets.QFileDialog, "getExistingDirectory")
     qt.QMessageBox = _constants(QtWidgets.QMessageBox, "Question", "Ok", "Cancel")
     qt.Qt = _constants(QtCore.Qt, "Horizontal", "PlainText", "TextSelectableByMouse")
     return qt

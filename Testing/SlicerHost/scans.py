@@ -45,8 +45,8 @@ def matrixOf(volume):
     return slicer.util.arrayFromVTKMatrix(matrix)
 
 
-def addUnsaved(image, name):
-    return slicer.util.addVolumeFromArray(sitk.GetArrayFromImage(image), toRas(image), name)
+def addUnsaved(image, name, kind=None):
+    return slicer.util.addVolumeFromArray(sitk.GetArrayFromImage(image), toRas(image), name, kind)
 
 
 def putUnder(node, angles, shift):
@@ -68,31 +68,106 @@ def follow(transformNode, points):
 
 FIXED_GRID = obliqueGrid((40, 36, 28), (2.0, 2.5, 3.0), (0.2, -0.1, 0.3))
 MOVING_GRID = obliqueGrid((30, 44, 38), (3.0, 2.0, 2.2), (-0.3, 0.25, 0.1), (4, -3, 2))
+LINEAR, SHIFT = np.reshape(sitk.Euler3DTransform((0, 0, 0), 0.1, 0.2, -0.3).GetMatrix(), (3, 3)) * 1.05, (3, -2, 1)
 REPORT = {
+    "format": 1,
     "verdict": "pass",
     "reasons": [],
     "affine_log_volume": 0.123,
+    "quality": {"folded_voxels": 0, "folded_mm3": 0.0, "correlation": 0.98765, "displacement_max_mm": 4.0},
+    "places": [
+        {"kind": "mismatch", "point_lps": [5.0, -12.0, 8.0], "value": 18.2},
+        {"kind": "larger", "point_lps": [18.0, 3.0, -4.0], "value": 3.04},
+    ],
+    "settings": {},
     "device": "cpu",
-    "device_note": "no CUDA GPU was found",
 }
 
 
-def blob(grid):
-    return onGrid((1000 * np.exp(-np.sum((pointsOf(grid) / 30) ** 2, axis=-1))).astype(np.int16), grid)
+def _bend(points):
+    """It depends on z alone and leaves z as it is, so subtracting it undoes it."""
+    return np.sin(points[..., 2:] / 9) * (4, -3, 0)
 
 
-def writeResult(folder, **report):
-    """A saved result whose brain is a ball of radius 25 mm, and whose maps rise towards the patient's left."""
-    folder.mkdir(exist_ok=True)
-    points = pointsOf(FIXED_GRID)
-    images = {
-        "warped": sitk.Cast(blob(FIXED_GRID), sitk.sitkFloat32),
-        "fixed_mask": onGrid((np.linalg.norm(points, axis=-1) < 25).astype(np.uint8), FIXED_GRID),
-        "log_jacobian": onGrid(np.float32(points[..., 0] * np.where(points[..., 0] > 0, 0.02, 0.015)), FIXED_GRID),
-        "displacement": onGrid(np.float32(np.maximum(points[..., 0] + 18, 0) / 10), FIXED_GRID),
-        "forward": onGrid(np.float32(4 * np.sin(points[..., ::-1] / 9) + (1, 2, 3)), FIXED_GRID),
-        "inverse": onGrid(np.float32(3 * np.cos(pointsOf(MOVING_GRID) / 11) - (3, 1, 2)), MOVING_GRID),
+def toMoving(points):
+    """The made-up result's forward mapping, in LPS mm. `toFixed` is its exact inverse."""
+    return (points + _bend(points)) @ LINEAR.T + SHIFT
+
+
+def toFixed(points):
+    bent = (points - SHIFT) @ np.linalg.inv(LINEAR).T
+    return bent - _bend(bent)
+
+
+def blob(grid, centre=(0, 0, 0), width=30):
+    return onGrid((1000 * np.exp(-np.sum(((pointsOf(grid) - centre) / width) ** 2, axis=-1))).astype(np.int16), grid)
+
+
+def madeUpImages():
+    """A result whose brain is a ball of radius 25 mm, and whose maps rise towards the patient's left."""
+    points, inMoving = pointsOf(FIXED_GRID), pointsOf(MOVING_GRID)
+    brain = np.linalg.norm(points, axis=-1) < 25
+    maps = {
+        "log_jacobian": points[..., 0] * np.where(points[..., 0] > 0, 0.02, 0.015),
+        "displacement": np.maximum(points[..., 0] + 18, 0) / 10,
+        "mismatch": np.where(np.linalg.norm(points - REPORT["places"][0]["point_lps"], axis=-1) < 8, 20, 3),
     }
+    return {name: onGrid(np.float32(np.where(brain, values, np.nan)), FIXED_GRID) for name, values in maps.items()} | {
+        "warped": sitk.Cast(blob(FIXED_GRID, (6, 0, 0)), sitk.sitkFloat32) * 3,
+        "fixed_mask": onGrid(brain.astype(np.uint8), FIXED_GRID),
+        "moving_mask": onGrid((np.linalg.norm(toFixed(inMoving), axis=-1) < 25).astype(np.uint8), MOVING_GRID),
+        "forward": onGrid(np.float32(toMoving(points) - points), FIXED_GRID),
+        "inverse": onGrid(np.float32(toFixed(inMoving) - inMoving), MOVING_GRID),
+        "grid": onGrid(np.float32(_bend(points)), FIXED_GRID),
+    }
+
+
+def writeAnswer(folder, **report):
+    """The made-up result, as the worker hands it over."""
+    folder.mkdir(exist_ok=True)
+    images, affine = madeUpImages(), np.eye(4)
     for name, image in images.items():
-        sitk.WriteImage(image, folder / f"{name}.nii")
-    (folder / "report.json").write_text(json.dumps(REPORT | report))
+        voxels = sitk.GetArrayFromImage(image)
+        np.save(folder / f"{name}.npy", voxels * np.float32(FLIP) if voxels.ndim == 4 else voxels)
+    affine[:3, :3], affine[:3, 3] = FLIP[:, None] * LINEAR * FLIP, FLIP * SHIFT
+    matrices = {name: toRas(image).tolist() for name, image in images.items()}
+    answer = {"images": matrices, "report": REPORT | report, "affine": affine.tolist()}
+    (folder / "answer.json").write_text(json.dumps(answer))
+
+
+def addSegmentation(name, **segments):
+    """From 0-or-1 SimpleITK images, by segment name. Those that do not overlap share a layer."""
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+    node.CreateDefaultDisplayNodes()
+    for title, image in segments.items():
+        labels = addUnsaved(image, title, "vtkMRMLLabelMapVolumeNode")
+        labels.GetDisplayNode().SetAndObserveColorNodeID("vtkMRMLColorTableNodeLabels")
+        assert slicer.vtkSlicerSegmentationsModuleLogic.ImportLabelmapToSegmentationNode(labels, node)
+        node.GetSegmentation().GetNthSegment(node.GetSegmentation().GetNumberOfSegments() - 1).SetName(title)
+        slicer.mrmlScene.RemoveNode(labels)
+    node.GetSegmentation().CollapseBinaryLabelmaps(False)
+    return node
+
+
+def segmentPoints(node, title):
+    """[n, 3]: the voxels of a segment, in LPS mm, as Slicer itself reads them."""
+    image, matrix = slicer.vtkOrientedImageData(), vtk.vtkMatrix4x4()
+    node.GetBinaryLabelmapRepresentation(node.GetSegmentation().GetSegmentIdBySegmentName(title), image)
+    image.GetImageToWorldMatrix(matrix)
+    voxels = np.asarray(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1])
+    toRas = slicer.util.arrayFromVTKMatrix(matrix)
+    return ((np.argwhere(voxels)[:, ::-1] + image.GetExtent()[::2]) @ toRas[:3, :3].T + toRas[:3, 3]) * FLIP
+
+
+def eraseLowest(node, slices):
+    """Edit a node's first segment in the way that the Segment Editor does. Gives the number of voxels left."""
+    image, segment = slicer.vtkOrientedImageData(), node.GetSegmentation().GetNthSegmentID(0)
+    node.GetBinaryLabelmapRepresentation(segment, image)
+    voxels = np.asarray(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1])
+    voxels[:slices] = 0
+    slicer.vtkSlicerSegmentationsModuleLogic.SetBinaryLabelmapToSegment(image, node, segment)
+    return np.count_nonzero(voxels)
+
+
+def ball(grid, centre, radius):
+    return onGrid((np.linalg.norm(pointsOf(grid) - centre, axis=-1) < radius).astype(np.uint8), grid)

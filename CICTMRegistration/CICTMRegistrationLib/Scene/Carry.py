@@ -1,0 +1,162 @@
+"""Copies of volumes, segmentations and markups, taken from one scan of a result to the other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from slicer.i18n import tr as _
+
+from cictm.labels import looks_like_labels
+from CICTMRegistrationLib.Errors import Refusal
+from CICTMRegistrationLib.Scene import Segments
+from CICTMRegistrationLib.Scene.Images import Image, addNode, addVolume, imageOf, move, windowOf
+from CICTMRegistrationLib.Scene.Result import Result
+from CICTMRegistrationLib.Scene.Sampling import ancestors, between, follow, resample
+from CICTMRegistrationLib.Steps import Steps
+
+# A region of interest or a plane cannot be bent.
+MARKUPS = tuple(f"vtkMRMLMarkups{kind}Node" for kind in ("Fiducial", "Line", "Angle", "Curve", "ClosedCurve"))
+KINDS = ("vtkMRMLScalarVolumeNode", "vtkMRMLLabelMapVolumeNode", "vtkMRMLSegmentationNode", *MARKUPS)
+_SAMPLES = 50_000
+
+
+class Carried(NamedTuple):
+    """The copy, the role of the scan that it now lies on, and what the user should know about it."""
+
+    node: Any
+    onto: str
+    notices: list[str]
+
+
+class _Way:
+    """From one scan's world to the other's, in RAS mm. Each direction has its own field, so none is solved for."""
+
+    def __init__(self, result: Result, onto: str) -> None:
+        source, pulling, pushing = (
+            ("moving", "forward", "inverse") if onto == "fixed" else ("fixed", "inverse", "forward")
+        )
+        self._pushingGrid = result.unchanged(pushing).grid
+        result.unchanged(pulling)
+        result.restoreInterpolation()
+        self.backwards, self._onwards = (result.need(role).GetTransformFromParent() for role in (pulling, pushing))
+        self._affine = np.linalg.inv(result.affine) if onto == "fixed" else result.affine
+        self.target, self._mask = result.unchanged(f"{onto}_mask").grid, result.unchanged(f"{source}_mask")
+
+    def onwards(self, points: np.ndarray) -> np.ndarray:
+        """Where [n, 3] points land. Beyond its grid, Slicer would repeat a field's outer vectors."""
+        inGrid = self._pushingGrid.nearest(points)[1]
+        return np.where(inGrid[:, None], follow(self._onwards, points), move(self._affine, points))
+
+    def outside(self, points: np.ndarray) -> np.ndarray:
+        """Which of [n, 3] points are not in the brain that was registered."""
+        indices, inside = self._mask.grid.nearest(points)
+        inside[inside] = self._mask.voxels[tuple(indices[inside].T)] > 0
+        return ~inside
+
+
+def carry(result: Result, node: Any, onto: str) -> Steps[Carried]:
+    """Copy a node, from where Slicer shows it, onto the fixed or the moving scan. The copy goes into the result."""
+    other = "moving" if onto == "fixed" else "fixed"
+    if node is result.node(onto) or (onto == "fixed" and node is result.node("warped")):
+        raise Refusal(_("That is on this scan already. Did you mean the other direction?"))
+    if {result.node("forward"), result.node("inverse")} & set(ancestors(node)):
+        raise Refusal(_("That is under this result's transform, and would be moved twice. Take it out first."))
+    for role in filter(result.node, (onto, other)):
+        result.scan(role)
+    way = _Way(result, onto)
+    name = (_("{name} on fixed") if onto == "fixed" else _("{name} on moving")).format(name=node.GetName())
+    if node.IsA("vtkMRMLMarkupsNode"):
+        copy, notices = _markups(node, way, name)
+    elif node.IsA("vtkMRMLSegmentationNode"):
+        copy, notices = yield from _segmentation(node, way, name, result.node(onto) or result.node(f"{onto}_mask"))
+    else:
+        copy, notices = yield from _volume(node, way, name)
+    if result.report["verdict"] == "fail":
+        notices.insert(0, _("This result failed its checks, so do not trust the copy."))
+    return Carried(result.add(copy), onto, notices)
+
+
+def _markups(node: Any, way: _Way, name: str) -> tuple[Any, list[str]]:
+    placed = [
+        n
+        for n in range(node.GetNumberOfControlPoints())
+        if node.GetNthControlPointPositionStatus(n) == node.PositionDefined
+    ]
+    if not placed:
+        raise Refusal(_("That has no points."))
+    points = np.array([node.GetNthControlPointPositionWorld(n) for n in placed])
+    copy = _blankCopy(node, name)
+    before = copy.StartModify()
+    copy.CopyContent(node)
+    for n, point in zip(placed, way.onwards(points), strict=True):
+        copy.SetNthControlPointPosition(n, *point)
+    copy.EndModify(before)
+    outside = int(way.outside(points).sum())
+    notice = _("{count} of {total} points lie outside the registered brain, where positions are only approximate.")
+    return copy, [notice.format(count=outside, total=len(points))] if outside else []
+
+
+def _volume(node: Any, way: _Way, name: str) -> Steps[tuple[Any, list[str]]]:
+    if node.GetImageData() is None or node.GetImageData().GetNumberOfScalarComponents() != 1:
+        raise Refusal(_("That volume must have one value per voxel."))
+    image, parent, isLabelMap = imageOf(node), node.GetParentTransformNode(), node.IsA("vtkMRMLLabelMapVolumeNode")
+    labels = isLabelMap or looks_like_labels(image.voxels)
+    notices = _whatLiesOutside([image], parent, way)
+    carried = yield from resample(image, way.target, way.backwards, between(None, parent), smooth=not labels)
+    if labels:
+        notices += _whatWasLost([image], [carried])
+    if labels and not isLabelMap:
+        notices.append(_("It looks like a label map, so its values were kept as they are, without blending."))
+    copy = addVolume(carried, name, node.GetClassName(), None if isLabelMap else windowOf(node))
+    if node.GetDisplayNode() is not None:
+        copy.GetDisplayNode().SetAndObserveColorNodeID(node.GetDisplayNode().GetColorNodeID())
+    return copy, notices
+
+
+def _segmentation(node: Any, way: _Way, name: str, scan: Any) -> Steps[tuple[Any, list[str]]]:
+    segmentation, parent = Segments.asLabelmaps(node), node.GetParentTransformNode()
+    layers = [layer for layer, _values in Segments.layersOf(segmentation)]
+    if not layers:
+        raise Refusal(_("That segmentation is empty."))
+    before = [Image(image.voxels.copy(), image.toRas) for image in map(Segments.imageOfLayer, layers)]
+    for layer, image in zip(layers, before, strict=True):
+        carried = yield from resample(image, way.target, way.backwards, between(None, parent), smooth=False)
+        Segments.fillLayer(layer, carried)
+    copy = _blankCopy(node, name)
+    copy.SetAndObserveSegmentation(segmentation)
+    copy.SetReferenceImageGeometryParameterFromVolumeNode(scan)
+    return copy, _whatLiesOutside(before, parent, way) + _whatWasLost(before, list(map(Segments.imageOfLayer, layers)))
+
+
+def _blankCopy(node: Any, name: str) -> Any:
+    """An empty node that is drawn as `node` is, in every view."""
+    copy = addNode(node.GetClassName(), name)
+    copy.CreateDefaultDisplayNodes()
+    if node.GetDisplayNode() is not None:
+        copy.GetDisplayNode().CopyContent(node.GetDisplayNode())
+        copy.GetDisplayNode().RemoveAllViewNodeIDs()
+        copy.GetDisplayNode().SetVisibility(True)
+    return copy
+
+
+def _whatLiesOutside(images: list[Image], parent: Any, way: _Way) -> list[str]:
+    """Judged on a sample of the voxels that are not zero, in images below the transform node `parent`."""
+    marked = [np.flatnonzero((image.voxels != 0) & np.isfinite(image.voxels)) for image in images]
+    stride = 1 + sum(map(len, marked)) // _SAMPLES
+    own = [
+        move(image.toRas, np.column_stack(np.unravel_index(indices[::stride], image.voxels.shape)[::-1]))
+        for image, indices in zip(images, marked, strict=True)
+    ]
+    points = follow(between(parent, None), np.concatenate(own))
+    shares = {
+        _("{share} % of it lies outside the registered brain, where positions are only approximate."): way.outside(
+            points
+        ),
+        _("{share} % of it falls beyond the other scan, and was cut off."): ~way.target.nearest(way.onwards(points))[1],
+    }
+    return [words.format(share=max(1, round(100 * where.mean()))) for words, where in shares.items() if where.any()]
+
+
+def _whatWasLost(before: list[Image], after: list[Image]) -> list[str]:
+    counts = [sum(len(np.unique(each.voxels[each.voxels != 0])) for each in images) for images in (before, after)]
+    notice = _("{count} of {total} labels are missing from the copy: too small for its voxels, or cut off.")
+    return [notice.format(count=counts[0] - counts[1], total=counts[0])] if counts[1] < counts[0] else []

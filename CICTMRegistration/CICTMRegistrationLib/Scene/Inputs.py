@@ -1,0 +1,140 @@
+"""What the user chose: whether it can be used, and its voxels where Slicer shows them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from slicer.i18n import tr as _
+
+from CICTMRegistrationLib.Errors import Refusal
+from CICTMRegistrationLib.Scene import Segments
+from CICTMRegistrationLib.Scene.Images import Image, imageOf
+from CICTMRegistrationLib.Scene.Sampling import ancestors, between, matrixOf, resample
+from CICTMRegistrationLib.Steps import Progress, Steps, atOnce
+
+ROLES = ("moving", "fixed")
+
+
+class Choices(NamedTuple):
+    """Nodes, any of which may be None, and the options of `cictm.register`. `checked` is a transform to be tested."""
+
+    fixed: Any = None
+    moving: Any = None
+    fixedMask: Any = None
+    movingMask: Any = None
+    fixedExclude: Any = None
+    movingExclude: Any = None
+    initial: Any = None
+    checked: Any = None
+    method: str = "refined"
+    smoothness: float = 1.0
+    device: str = "auto"
+    weights: str = ""
+
+
+def obstacle(choices: Choices) -> str | None:
+    """Why the scans cannot be registered; None if they can."""
+    fixed, moving = choices.fixed, choices.moving
+    if fixed is None and moving is None:
+        return _("Choose a moving and a fixed scan, or load the demo scans.")
+    if moving is None:
+        return _("Choose a moving scan.")
+    if fixed is None:
+        return _("Choose a fixed scan.")
+    if fixed is moving:
+        return _("Choose two different scans.")
+    if choices.initial is not None and matrixOf(between(None, choices.initial)) is None:
+        return _("The starting transform, under Advanced, must be rigid or affine; this one warps.")
+    return _obstacleIn(moving, _("The moving scan")) or _obstacleIn(fixed, _("The fixed scan"))
+
+
+def obstacleToChecking(choices: Choices) -> str | None:
+    """Why the transform cannot be tested; None if it can."""
+    if choices.checked is None:
+        return _("Choose a transform.")
+    if choices.fixed is None:
+        return _("Choose the fixed scan that this transform was made for, at the top.")
+    if choices.checked in ancestors(choices.fixed):
+        return _("The scan under this transform is its moving scan; choose the other one as fixed.")
+    inMoving = choices.moving and _obstacleIn(choices.moving, _("The moving scan"), choices.checked)
+    return _obstacleIn(choices.fixed, _("The fixed scan")) or inMoving
+
+
+def _obstacleIn(volume: Any, scan: str, below: Any = None) -> str | None:
+    image = volume.GetImageData()
+    if image is None or image.GetPointData().GetScalars() is None:
+        return _("{scan} holds no image.").format(scan=scan)
+    if image.GetNumberOfScalarComponents() != 1:
+        return _("{scan} has several values per voxel; one is needed.").format(scan=scan)
+    placed = inWorld(volume, below)
+    if placed is None:
+        return _(
+            "{scan} is under a warping transform. In the Data module, remove the transform or harden it on a copy."
+        ).format(scan=scan)
+    if not abs(np.linalg.det(placed.toRas)) > 0:
+        return _("{scan} is flattened by its voxel size or its transform.").format(scan=scan)
+    return None
+
+
+def inWorld(volume: Any, below: Any = None) -> Image | None:
+    """A view of the voxels, placed through every parent transform; None if one of those warps.
+
+    If the transform node `below` is among the parents, it and those above it are left out.
+    """
+    toWorld = matrixOf(between(volume.GetParentTransformNode(), below if below in ancestors(volume) else None))
+    image = imageOf(volume)
+    return None if toWorld is None else Image(image.voxels, toWorld @ image.toRas)
+
+
+def scansOf(choices: Choices, below: Any = None) -> dict[str, Image]:
+    """The chosen scans by role, as `inWorld` places them."""
+    volumes = {role: getattr(choices, role) for role in ROLES}
+    return {role: image for role, volume in volumes.items() if volume and (image := inWorld(volume, below))}
+
+
+def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]]:
+    """The masks of `scans`, as 0 or 1 at their voxels, under the names of `cictm.register`'s options."""
+    empty = {
+        "fixedMask": _("The fixed brain mask marks nothing in the fixed scan."),
+        "movingMask": _("The moving brain mask marks nothing in the moving scan."),
+        "fixedExclude": _("The region to leave out of the fixed scan marks nothing in it."),
+        "movingExclude": _("The region to leave out of the moving scan marks nothing in it."),
+    }
+    masks = {}
+    for role, scan in scans.items():
+        for kind in ("Mask", "Exclude"):
+            if (node := getattr(choices, role + kind)) is not None:
+                marked = yield from _marked(node, getattr(choices, role))
+                if not marked.any():
+                    raise Refusal(empty[role + kind] + " " + _("Choose another under Advanced, or None."))
+                masks[f"{role}_{kind.lower()}"] = Image(marked, scan.toRas)
+    return masks
+
+
+def _marked(node: Any, scan: Any) -> Steps[np.ndarray]:
+    """At a scan's voxels: 1 where a volume is not zero, or in any segment that is not switched off."""
+    grid, toNode = imageOf(scan).grid, between(scan.GetParentTransformNode(), node.GetParentTransformNode())
+    parts = []
+    if node.IsA("vtkMRMLSegmentationNode"):
+        display = node.GetDisplayNode()
+        for layer, values in Segments.layersOf(Segments.asLabelmaps(node)):
+            shown = [value for name, value in values.items() if display is None or display.GetSegmentVisibility(name)]
+            image = Segments.imageOfLayer(layer)
+            parts.append(Image(np.isin(image.voxels, shown), image.toRas))
+    elif node.GetImageData() is not None and node.GetImageData().GetNumberOfScalarComponents() == 1:
+        image = imageOf(node)
+        parts.append(Image((image.voxels != 0) & np.isfinite(image.voxels), image.toRas))
+    marked = np.zeros(grid.shape, np.uint8)
+    for part in parts:
+        yield Progress(_("Reading the masks"), 0.01)
+        marked |= atOnce(resample(Image(part.voxels.view(np.uint8), part.toRas), grid, toNode, smooth=False)).voxels
+    return marked
+
+
+def startingMatrix(choices: Choices) -> np.ndarray:
+    """4×4 from fixed to moving points in RAS mm, as if the moving scan were put under the starting transform.
+
+    A scan that is under it already has been moved by it, which must not happen twice.
+    """
+    if choices.initial in (*ancestors(choices.moving), *ancestors(choices.fixed)):
+        return np.eye(4)
+    return np.asarray(matrixOf(between(None, choices.initial)))

@@ -1,0 +1,149 @@
+"""Nodes that are drawn over a scan, with their colours and legends. Maps are NaN where they are to stay clear."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+from slicer.i18n import tr as _
+
+from CICTMRegistrationLib.Scene.Images import Image, addTransform, addVolume
+
+Colour = tuple[float, float, float]
+
+# All stay readable with red-green colour blindness.
+_PURPLE_TO_YELLOW = [(0.12, 0.04, 0.35), (0.62, 0.14, 0.48), (0.96, 0.50, 0.14), (1.0, 0.97, 0.45)]
+_BLUE_WHITE_RED = [(0.05, 0.28, 0.85), (1.0, 1.0, 1.0), (0.85, 0.08, 0.08)]
+_TEAL_TO_YELLOW = [(0.0, 0.45, 0.55), (0.2, 0.85, 0.5), (1.0, 1.0, 0.1)]
+_MISMATCH_PCT = (8, 20)  # two scans of one person stay below the first; unmatched ventricles reach the second
+
+
+def brainRange(scan: Image, registered: Image) -> tuple[float, float]:
+    """The dark and the bright intensity of a scan, where a map on the same grid is not NaN."""
+    sparse = (slice(None, None, 3),) * 3
+    values = scan.voxels[sparse][np.isfinite(registered.voxels[sparse])]
+    values = values[np.isfinite(values)]
+    dark, bright = map(float, np.percentile(values, (0.5, 95))) if values.size else (0.0, 0.0)
+    return dark, bright if bright > dark else dark + 1
+
+
+def addWarped(image: Image, registered: Image, fixed: Image, fixedWindow: tuple[float, float] | None) -> Any:
+    """Its brain is drawn as bright as the fixed scan's, so that only shapes change between the two."""
+    window = None
+    if fixedWindow is not None:
+        line = np.polynomial.Polynomial.fit(brainRange(fixed, registered), brainRange(image, registered), 1)
+        window = float(line(fixedWindow[0])), float(line(fixedWindow[1]))
+    return addVolume(image, _("CICTM warped"), window=window)
+
+
+def addDisplacement(image: Image) -> Any:
+    """From purple at 0 mm to yellow."""
+    volume = addVolume(image, _("CICTM displacement"), window=(0, _scaleEnd(image, step=1)))
+    _colour(volume, "CICTM displacement colours", _PURPLE_TO_YELLOW)
+    _addLegend(volume, _("Displacement after\nthe affine (mm)"), "%5.2f")
+    return volume
+
+
+def addLogJacobian(image: Image, affineLogVolume: float) -> Any:
+    """Symmetric about white, which is no change beyond the affine's."""
+    end = _scaleEnd(image, step=0.1)
+    volume = addVolume(image, _("CICTM log-Jacobian"), window=(-end, end))
+    _colour(volume, "CICTM log-Jacobian colours", _BLUE_WHITE_RED)
+    title = _("Log-Jacobian. Red: moving is larger\nAfter the affine; add {offset} for absolute")
+    _addLegend(volume, title.format(offset=f"{affineLogVolume:+.2f}"), "%+.2f")
+    return volume
+
+
+def addMismatch(image: Image) -> Any:
+    """On one scale for all results, and clear where the scans agree."""
+    volume = addVolume(image, _("CICTM mismatch"), window=_MISMATCH_PCT)
+    _colour(volume, "CICTM mismatch colours", _TEAL_TO_YELLOW, clearBelow=_MISMATCH_PCT[0])
+    _addLegend(volume, _("Mismatch (% of\nthe intensity range)"), "%5.1f")
+    return volume
+
+
+def addFolds(image: Image) -> Any:
+    """A red label map."""
+    return _addLabel(image, _("CICTM folds"), "CICTM fold colour", (1.0, 0.0, 0.0))
+
+
+def addMask(image: Image, name: str) -> Any:
+    """A green label map."""
+    return _addLabel(image, name, "CICTM mask colour", (0.2, 0.8, 0.4))
+
+
+def addGrid(residual: Image) -> Any:
+    """A transform node, hidden at first, that draws the warp after the affine as a bent grid."""
+    node = addTransform(residual, _("CICTM grid (for display only)"))
+    node.CreateDefaultDisplayNodes()
+    display, yellow = node.GetDisplayNode(), vtk.vtkColorTransferFunction()
+    for millimetres in (0, 1):
+        yellow.AddRGBPoint(millimetres, 1.0, 0.85, 0.0)
+    display.SetColorMap(yellow)
+    display.SetVisualizationMode(display.VIS_MODE_GRID)
+    display.SetGridSpacingMm(8)
+    display.SetGridResolutionMm(2)
+    display.SetVisibility(False)
+    display.SetVisibility2D(True)
+    display.SetVisibility3D(False)
+    return node
+
+
+def refreshLegends() -> None:
+    """By themselves, legends follow only the changes of layer that are made in a view's own menus."""
+    for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode"):
+        legend.Modified()
+
+
+def _scaleEnd(image: Image, step: float) -> float:
+    """A round number that 99% of the magnitudes stay under, so that a few extremes do not wash out the rest."""
+    values = image.voxels[::2, ::2, ::2]
+    magnitudes = np.abs(values[np.isfinite(values)])
+    return step * max(1, math.ceil(np.percentile(magnitudes, 99) / step)) if magnitudes.size else step
+
+
+def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float | None = None) -> None:
+    """One colour node per scale serves all results."""
+    node = slicer.mrmlScene.GetFirstNode(name, "vtkMRMLProceduralColorNode")
+    if node is None:
+        ramp = vtk.vtkColorTransferFunction()
+        for position, colour in zip(np.linspace(0, 255, len(colours)), colours, strict=True):
+            ramp.AddRGBPoint(position, *colour)
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLProceduralColorNode", name)
+        node.SetAndObserveColorTransferFunction(ramp)
+    display = volume.GetDisplayNode()
+    display.SetAndObserveColorNodeID(node.GetID())
+    # NaN passes no threshold, which leaves the outside of the registered region clear.
+    least, most = volume.GetImageData().GetScalarRange()
+    display.SetThreshold(least - 1 if clearBelow is None else clearBelow, max(most, clearBelow or most) + 1)
+    display.ApplyThresholdOn()
+
+
+def _addLabel(image: Image, name: str, colourName: str, colour: Colour) -> Any:
+    colours = slicer.mrmlScene.GetFirstNode(colourName, "vtkMRMLColorTableNode")
+    if colours is None:
+        colours = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLColorTableNode", colourName)
+        colours.SetTypeToUser()
+        colours.SetNumberOfColors(2)
+        colours.SetColor(0, "Background", 0, 0, 0, 0)
+        colours.SetColor(1, "Marked", *colour, 1)
+    volume = addVolume(image, name, "vtkMRMLLabelMapVolumeNode")
+    volume.GetDisplayNode().SetAndObserveColorNodeID(colours.GetID())
+    return volume
+
+
+def _addLegend(volume: Any, title: str, labelFormat: str) -> None:
+    """Slicer scales all of a legend's text to fill its width, so every format gives five characters."""
+    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(volume)
+    legend.SetTitleText(title)
+    legend.SetLabelFormat(labelFormat)
+    legend.SetNumberOfLabels(5)
+    # Nearly as tall as the view, so that the title lies above the brain instead of across it.
+    legend.SetSize(0.1, 0.8)
+    legend.SetPosition(0.98, 0.45)
+    for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
+        text.SetFontSize(10)
+    legend.GetTitleTextProperty().SetBackgroundOpacity(0.6)
+    legend.SetVisibility(True)

@@ -1,0 +1,74 @@
+"""Adding a new result to the scene."""
+
+import json
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from CICTMRegistrationLib.Scene import Figures, Overlays
+from CICTMRegistrationLib.Scene.Images import Image, addTransform, windowOf
+from CICTMRegistrationLib.Scene.Inputs import Choices
+from CICTMRegistrationLib.Scene.Result import FORMAT, RECORD, REPORT, Result, fingerprint, reference
+
+KEPT_EXACTLY = ("forward", "inverse", "warped", "fixed_mask", "moving_mask")  # all else follows from these
+
+
+def add(
+    images: dict[str, Image], answer: dict[str, Any], choices: Choices, scans: dict[str, Image], checked: Any = None
+) -> Result:
+    """Make nodes of a job's `images` and `answer`, in world coordinates, in a new folder.
+
+    `scans` are as the worker got them. `checked` is the transform that was tested, if this is no registration.
+    """
+    scene, report = slicer.mrmlScene, answer["report"]
+    record = {
+        "format": FORMAT,
+        "affine": answer["affine"],
+        "scans": {role: scan.grid.footprint() for role, scan in scans.items()},
+        "fingerprints": {role: fingerprint(images[role]) for role in KEPT_EXACTLY if role in images},
+    }
+    table = Figures.addTable(report)
+    table.SetAttribute(RECORD, json.dumps(record))
+    table.SetAttribute(REPORT, json.dumps(report))
+    given = {"moving": choices.moving, "fixed": choices.fixed, "checked": checked}
+    present = {role: node for role, node in given.items() if node and scene.IsNodePresent(node)}
+    for role, node in present.items():
+        table.SetNodeReferenceID(reference(role), node.GetID())
+
+    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(scene)
+    if checked is None:
+        title = _("CICTM: {moving} to {fixed}").format(moving=choices.moving.GetName(), fixed=choices.fixed.GetName())
+    else:
+        title = _("CICTM: check of {transform}").format(transform=checked.GetName())
+    parent = _studyOf(hierarchy, [present[role] for role in ("moving", "fixed") if role in present])
+    hierarchy.CreateItem(hierarchy.CreateFolderItem(parent, hierarchy.GenerateUniqueItemName(title)), table)
+
+    result = Result(table)
+    makers = {
+        "warped": lambda image: Overlays.addWarped(
+            image, images["displacement"], scans["fixed"], windowOf(present.get("fixed"))
+        ),
+        "forward": lambda image: addTransform(image, _("CICTM moving to fixed")),
+        "inverse": lambda image: addTransform(image, _("CICTM fixed to moving")),
+        "displacement": Overlays.addDisplacement,
+        "log_jacobian": lambda image: Overlays.addLogJacobian(image, report["affine_log_volume"]),
+        "mismatch": Overlays.addMismatch,
+        "folds": Overlays.addFolds,
+        "grid": Overlays.addGrid,
+        "fixed_mask": lambda image: Overlays.addMask(image, _("CICTM fixed brain mask")),
+        "moving_mask": lambda image: Overlays.addMask(image, _("CICTM moving brain mask")),
+    }
+    for role, make in makers.items():
+        if role in images:
+            result.add(make(images.pop(role)), role)
+    return result
+
+
+def _studyOf(hierarchy: Any, scans: list[Any]) -> int:
+    """The study, or else the patient, of the first scan that has one; otherwise the top of the scene."""
+    for item in filter(None, map(hierarchy.GetItemByDataNode, scans)):
+        for level in ("Study", "Patient"):
+            if ancestor := hierarchy.GetItemAncestorAtLevel(item, level):
+                return ancestor
+    return hierarchy.GetSceneItemID()

@@ -1,0 +1,149 @@
+"""What the slice views show for each way of looking at a result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import slicer
+
+from CICTMRegistrationLib.Scene import Derived, Layouts, Overlays
+from CICTMRegistrationLib.Scene.Inputs import ROLES
+from CICTMRegistrationLib.Scene.Result import Result
+
+MAPS = ("displacement", "log_jacobian", "mismatch")
+_CHOSEN = "CICTM.View"
+_OWN_CROSSHAIR = "CICTM.Crosshair"
+
+
+def show(result: Result, view: str, opacity: float, fit: bool = False) -> None:
+    """Raises `Refusal`, with the views as they were, if a node that it needs is gone."""
+    if view == "side_by_side":
+        _sideBySide(result, opacity)
+    elif view == "outlines":
+        _outlines(result)
+    else:
+        _inEveryView(result, view, opacity, fit)
+    result.anchor.SetAttribute(_CHOSEN, view)
+
+
+def chosen(result: Result) -> str | None:
+    """The view in which a result was last shown, unless something else has been since."""
+    return result.anchor.GetAttribute(_CHOSEN)
+
+
+def showLayers(background: Any, overlay: Any = None, opacity: float = 0.5, label: Any = None, fit: bool = True) -> None:
+    """Put volumes in every slice view of the user's own layout, and take away whatever else a result had drawn."""
+    _clear()
+    changed = Layouts.leave()
+    slicer.util.setSliceViewerLayers(background, overlay, label, opacity, fit=fit or changed)
+    Overlays.refreshLegends()
+
+
+def setOpacity(opacity: float) -> None:
+    """Of the upper layer, in every view."""
+    slicer.util.setSliceViewerLayers(foregroundOpacity=opacity)
+
+
+def jumpTo(ras: Sequence[float]) -> None:
+    """Centre every slice view on a point in RAS mm, and mark it until another view is chosen."""
+    slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, *ras, slicer.vtkMRMLSliceNode.CenteredJumpSlice)
+    crosshair = _crosshair()
+    crosshair.SetCrosshairRAS(*ras)
+    if crosshair.GetCrosshairMode() == crosshair.NoCrosshair:
+        crosshair.SetCrosshairMode(crosshair.ShowSmallBasic)
+        crosshair.SetAttribute(_OWN_CROSSHAIR, "shown")
+
+
+def edit(result: Result, role: str) -> Any:
+    """Open the fixed or moving brain's outline in the Segment Editor, over its scan. Gives the segmentation."""
+    result.scan(role)
+    scan, outline = result.need(role), Derived.outline(result, role)
+    showLayers(scan)
+    outline.GetDisplayNode().RemoveAllViewNodeIDs()
+    outline.GetDisplayNode().SetVisibility(True)
+    slicer.util.selectModule("SegmentEditor")
+    editor = slicer.mrmlScene.GetSingletonNode("SegmentEditor", "vtkMRMLSegmentEditorNode")
+    editor.SetAndObserveSegmentationNode(outline)
+    editor.SetAndObserveSourceVolumeNode(scan)
+    editor.SetSelectedSegmentID(outline.GetSegmentation().GetNthSegmentID(0))
+    return outline
+
+
+def _inEveryView(result: Result, view: str, opacity: float, fit: bool) -> None:
+    base = result.node("warped") or result.need("fixed")
+    if view in ("fade", "flicker"):
+        result.scan("fixed")
+        showLayers(result.need("fixed"), result.need("warped"), opacity, fit=fit)
+    elif view in MAPS:
+        showLayers(base, result.need(view), opacity, fit=fit)
+    elif view == "checkerboard":
+        showLayers(Derived.checkerboard(result), fit=fit)
+    elif view == "folds":
+        folds = result.need("folds") if result.report["quality"]["folded_voxels"] else None
+        showLayers(base, label=folds, fit=fit)
+        slicer.util.setSliceViewerLayers(labelOpacity=1.0)
+    else:
+        grid = result.need("grid")
+        showLayers(base, fit=fit)
+        grid.GetDisplayNode().SetVisibility(True)
+
+
+def _sideBySide(result: Result, opacity: float) -> None:
+    result.scan("fixed")
+    warped = result.need("warped")
+    layers = {column: (warped, result.need(column)) for column in ("log_jacobian", "displacement")}
+    layers |= {
+        "moving": (Derived.aligned(result), None),
+        "fixed": (result.need("fixed"), None),
+        "warped": (warped, None),
+    }
+    _clear()
+    Layouts.enter(Layouts.SIDE_BY_SIDE)
+    first = _fill(Layouts.COLUMNS[0], *layers[Layouts.COLUMNS[0]], opacity).GetSliceNode()
+    for column in Layouts.COLUMNS:
+        view = _fill(column, *layers[column], opacity)
+        view.GetSliceNode().GetSliceToRAS().DeepCopy(first.GetSliceToRAS())
+        view.GetSliceNode().SetFieldOfView(*first.GetFieldOfView())
+        view.GetSliceNode().UpdateMatrices()
+        view.GetSliceCompositeNode().SetLinkedControl(True)
+        view.GetSliceCompositeNode().SetHotLinkedControl(True)
+    Overlays.refreshLegends()
+
+
+def _outlines(result: Result) -> None:
+    for role in ROLES:
+        result.scan(role)
+    outlines = {role: Derived.outline(result, role).GetDisplayNode() for role in ROLES}
+    _clear()
+    Layouts.enter(Layouts.TWO_SCANS)
+    for role, display in outlines.items():
+        views = [_fill(role + plane, result.need(role), None, 0) for plane in Layouts.PLANES]
+        display.RemoveAllViewNodeIDs()
+        for view in views:
+            display.AddViewNodeID(view.GetSliceNode().GetID())
+        display.SetVisibility(True)
+    Overlays.refreshLegends()
+
+
+def _fill(name: str, background: Any, overlay: Any, opacity: float) -> Any:
+    view = Layouts.view(name)
+    layers = view.GetSliceCompositeNode()
+    layers.SetBackgroundVolumeID(background.GetID())
+    layers.SetForegroundVolumeID(overlay and overlay.GetID())
+    layers.SetLabelVolumeID(None)
+    layers.SetForegroundOpacity(opacity)
+    view.FitSliceToBackground()
+    return view
+
+
+def _clear() -> None:
+    for result in Result.all():
+        result.anchor.RemoveAttribute(_CHOSEN)
+        for node in filter(None, map(result.node, ("grid", "fixed_outline", "moving_outline"))):
+            node.GetDisplayNode().SetVisibility(False)
+    if (crosshair := _crosshair()).GetAttribute(_OWN_CROSSHAIR):
+        crosshair.RemoveAttribute(_OWN_CROSSHAIR)
+        crosshair.SetCrosshairMode(crosshair.NoCrosshair)
+
+
+def _crosshair() -> Any:
+    return slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode")

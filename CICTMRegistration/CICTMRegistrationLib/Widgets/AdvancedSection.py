@@ -1,0 +1,72 @@
+"""The options that most users never need."""
+
+import ctk
+import qt
+from slicer.i18n import tr as _
+
+from cictm.settings import SMOOTHNESS_RANGE
+from CICTMRegistrationLib.Scene.Inputs import Choices
+from CICTMRegistrationLib.Widgets import Controls
+from CICTMRegistrationLib.Widgets.Settings import Settings
+
+_MASKS = ("vtkMRMLSegmentationNode", "vtkMRMLLabelMapVolumeNode", "vtkMRMLScalarVolumeNode")
+
+
+class AdvancedSection:
+    """Its title counts the options that are not at their default, since they act while it is folded."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.widget, form = Controls.folded("advanced", _("Advanced"))
+        controls = _controls()
+        self._names = [control.widget.objectName for control in controls.values()]
+        for title, control in controls.items():
+            form.addRow(title, settings.bind(control))
+        self._smoothness = controls[_("Smoothness:")].widget
+        self._reset = Controls.button("reset", _("Restore defaults"), _("Undo every change here."), self._restore)
+        form.addRow("", self._reset)
+
+    def update(self) -> None:
+        """Follow the settings."""
+        changed = sum(not self._settings.isDefault(name) for name in self._names)
+        self.widget.text = _("Advanced ({count} changed)").format(count=changed) if changed else _("Advanced")
+        self._reset.enabled = changed > 0
+        self._smoothness.enabled = self._settings["method"] == "refined"
+
+    def _restore(self) -> None:
+        for name in self._names:
+            self._settings.reset(name)
+
+
+def _controls() -> dict[str, Controls.Choice]:
+    methods = {
+        "refined": _("Reshape (most accurate)"),
+        "network": _("Reshape roughly (network only)"),
+        "affine": _("Move, turn and stretch (affine)"),
+        "rigid": _("Move and turn (rigid)"),
+    }
+    aboutMethod = _("For two scans of one person choose rigid: reshaping can hide the change that you are looking for.")
+    devices = {"auto": _("Automatic"), "cpu": _("CPU"), "cuda": _("NVIDIA GPU")}
+    smoothness = Controls.named(qt.QDoubleSpinBox(), "smoothness", _("Larger values reshape more gently."))
+    smoothness.minimum, smoothness.maximum = SMOOTHNESS_RANGE
+    smoothness.singleStep = 0.25
+    smoothness.value = Choices().smoothness
+    aboutWeights = _("Another trained network. Empty: the bundled one. The word none: refine without a network.")
+    weights = Controls.named(ctk.ctkPathLineEdit(), "weights", aboutWeights)
+    weights.nameFilters = ["*.safetensors"]
+    weights.showHistoryButton = False
+    marks = " " + _("All that is not zero counts, or every segment that is not switched off.")
+    aboutMask = _("Your own outline of the brain. None: it is found for you.") + marks
+    aboutExclusion = _("A lesion, tumour or artefact that is not to be matched.") + marks
+    aboutStart = _("A rigid or affine transform that would put the moving scan roughly on the fixed one.")
+    return {
+        _("Method:"): Controls.menuChoice("method", aboutMethod, methods),
+        _("Smoothness:"): Controls.propertyChoice(smoothness, "value", "valueChanged(double)"),
+        _("Device:"): Controls.menuChoice("device", _("Automatic takes an NVIDIA GPU if one works."), devices),
+        _("Moving brain mask:"): Controls.nodeChoice("movingMask", aboutMask, _MASKS),
+        _("Fixed brain mask:"): Controls.nodeChoice("fixedMask", aboutMask, _MASKS),
+        _("Leave out of moving:"): Controls.nodeChoice("movingExclude", aboutExclusion, _MASKS),
+        _("Leave out of fixed:"): Controls.nodeChoice("fixedExclude", aboutExclusion, _MASKS),
+        _("Starting transform:"): Controls.nodeChoice("initial", aboutStart, ["vtkMRMLTransformNode"], subclasses=True),
+        _("Weights:"): Controls.propertyChoice(weights, "currentPath", "currentPathChanged(QString)"),
+    }

@@ -1,0 +1,132 @@
+"""Finding out what the worker lacks, without importing it, and installing that."""
+
+import importlib
+import logging
+import tempfile
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import slicer
+from packaging.requirements import Requirement
+from slicer.i18n import tr as _
+
+from CICTMRegistrationLib.Errors import Refusal
+
+REQUIREMENTS = Path(__file__).resolve().parents[1] / "requirements.txt"
+SLICERS_OWN = ("numpy", "scipy", "SimpleITK", "vtk")
+
+
+def requirements() -> list[Requirement]:
+    """Those that apply on this platform."""
+    lines = REQUIREMENTS.read_text(encoding="ascii").splitlines()
+    listed = [Requirement(line) for line in lines if line and not line.startswith("#")]
+    return [requirement for requirement in listed if requirement.marker is None or requirement.marker.evaluate()]
+
+
+def missing() -> list[Requirement]:
+    """The requirements that are not installed, or not in a version that will do."""
+    return [
+        requirement
+        for requirement in requirements()
+        if (version := _installedVersion(requirement.name)) is None
+        or not requirement.specifier.contains(version, prereleases=True)
+    ]
+
+
+def ensure() -> None:
+    """Return once everything is installed, asking before anything is downloaded; otherwise raise `Refusal`."""
+    needed = {requirement.name: requirement for requirement in missing()}
+    if needed:
+        _install(needed)
+    if _installedVersion("numpy") != np.__version__:
+        raise Refusal(_("NumPy has been replaced. Save your work, restart Slicer, and try again."))
+
+
+def _install(needed: dict[str, Requirement]) -> None:
+    # Only an Intel Mac asks for an older NumPy than Slicer's.
+    olderNumpy = "numpy" in needed and any(bound.operator == "<" for bound in needed["numpy"].specifier)
+    kept = [name for name in SLICERS_OWN if not (name == "numpy" and olderNumpy)]
+    if outdated := [_forPip(needed[name]) for name in kept if name in needed]:
+        raise Refusal(
+            _("CICTM needs {packages}, and never replaces what Slicer brings. Use Slicer 5.12 or later.").format(
+                packages=", ".join(outdated)
+            )
+        )
+    if "torch" in needed:
+        _requirePyTorchExtension()
+    question = _(
+        "CICTM needs these Python packages: {packages}.\n\n"
+        "Download and install them now? This happens once and can take several minutes."
+    ).format(packages=", ".join(needed))
+    if "torch" in needed:
+        question += " " + _("PyTorch (torch) can take up several gigabytes.")
+    if olderNumpy:
+        question += "\n\n" + _(
+            "On a Mac, PyTorch works only with NumPy 1, so Slicer's own NumPy 2 will be replaced. Other extensions may "
+            "stop working, and Slicer must be restarted."
+        )
+    if not slicer.util.confirmOkCancelDisplay(question):
+        raise Refusal(_("Nothing was installed. CICTM cannot work without its packages, and will ask again."))
+    try:
+        # torch goes first, or pip would fetch a build for deepbet without regard to the graphics card.
+        if torch := needed.pop("torch", None):
+            _installTorch(torch)
+        if needed:
+            _installWithPip([_forPip(requirement) for requirement in needed.values()], kept)
+    except Exception:  # the installers raise many kinds; what counts is what is there afterwards
+        logging.exception("Installing CICTM's packages failed")
+    importlib.invalidate_caches()
+    if left := missing():
+        raise Refusal(
+            _(
+                "These packages could not be installed: {packages}. Check the internet connection and try "
+                "again. View > Error Log has the details."
+            ).format(packages=", ".join(requirement.name for requirement in left))
+        )
+
+
+def _forPip(requirement: Requirement) -> str:
+    return f"{requirement.name}{requirement.specifier}"
+
+
+def _installedVersion(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _requirePyTorchExtension() -> None:
+    """Installing CICTM from a file does not bring it along, and Slicer loads a new extension only when it starts."""
+    with suppress(ImportError):
+        importlib.import_module("PyTorchUtils")
+        return
+    manager = slicer.app.extensionsManagerModel()
+    question = _("CICTM needs Slicer's PyTorch extension. Download and install it now?")
+    if manager is not None and (
+        manager.isExtensionInstalled("PyTorch")
+        or (slicer.util.confirmOkCancelDisplay(question) and manager.installExtensionFromServer("PyTorch", False))
+    ):
+        raise Refusal(_("The PyTorch extension is installed but not loaded. Restart Slicer, and try again."))
+    raise Refusal(
+        _("CICTM needs the PyTorch extension. Install it in View > Extensions Manager, restart Slicer, and try again.")
+    )
+
+
+def _installTorch(torch: Requirement) -> None:
+    from PyTorchUtils import PyTorchUtilsLogic
+
+    PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=str(torch.specifier))
+
+
+def _installWithPip(wanted: list[str], kept: list[str]) -> None:
+    """The `kept` packages and torch are pinned, so pip must fit the new ones around them or fail."""
+    from slicer.packaging import pip_install
+
+    pins = [f"{name}=={version}\n" for name in (*kept, "torch") if (version := _installedVersion(name))]
+    with tempfile.TemporaryDirectory(prefix="cictm-", dir=slicer.app.temporaryPath) as folder:
+        constraints = Path(folder) / "constraints.txt"
+        constraints.write_text("".join(pins), encoding="utf-8")
+        pip_install(wanted, constraints=str(constraints), requester="CICTM")

@@ -1,0 +1,98 @@
+"""The three things that need the worker: registering, checking another transform, and exporting."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+
+from cictm import InputError
+from cictm.files import folder as resultFolder
+from CICTMRegistrationLib.Errors import Refusal
+from CICTMRegistrationLib.Scene import Inputs, Results
+from CICTMRegistrationLib.Scene.Images import Image
+from CICTMRegistrationLib.Scene.Inputs import Choices
+from CICTMRegistrationLib.Scene.Result import Result
+from CICTMRegistrationLib.Scene.Sampling import sampleTransform
+from CICTMRegistrationLib.Steps import Progress, Steps
+from CICTMRegistrationLib.Work.WorkerProcess import Worker
+
+
+def register(worker: Worker, choices: Choices) -> Steps[Result]:
+    """Register the chosen scans, and add the result to the scene."""
+    if reason := Inputs.obstacle(choices):
+        raise Refusal(reason)
+    options: dict[str, Any] = {"method": choices.method, "smoothness": choices.smoothness, "device": choices.device}
+    options["weights"] = choices.weights.strip() or None
+    if choices.initial is not None:
+        options["initial"] = Inputs.startingMatrix(choices).tolist()
+    with worker.folder() as folder:
+        scans = Inputs.scansOf(choices)
+        images = _write(scans, folder)
+        images |= _write((yield from Inputs.masksOf(choices, scans)), folder)
+        yield Progress(_("Starting"), 0.02)
+        answer = yield from worker.run({"kind": "register", "images": images, "options": options})
+        made = yield from _read(answer, folder)
+    return Results.add(made, answer, choices, scans)
+
+
+def inspect(worker: Worker, choices: Choices) -> Steps[Result]:
+    """Test the chosen transform for folds and volume change in the fixed scan, and add the maps to the scene."""
+    if reason := Inputs.obstacleToChecking(choices):
+        raise Refusal(reason)
+    with worker.folder() as folder:
+        scans = Inputs.scansOf(choices, below=choices.checked)
+        images = _write(scans, folder)
+        images |= _write((yield from Inputs.masksOf(choices, scans)), folder)
+        images |= _write({"field": (yield from sampleTransform(choices.checked, scans["fixed"].grid))}, folder)
+        answer = yield from worker.run({"kind": "inspect", "images": images, "options": {}})
+        made = yield from _read(answer, folder)
+    return Results.add(made, answer, choices, scans, checked=choices.checked)
+
+
+def checkExport(result: Result, destination: Path) -> bool:
+    """Whether an earlier result would be replaced. Raises `Refusal` if a loaded or foreign file would be."""
+    for name in Results.KEPT_EXACTLY:
+        result.unchanged(name)
+    storage = slicer.util.getNodesByClass("vtkMRMLStorageNode")
+    loaded = [Path(node.GetFullNameFromFileName()) for node in storage if node.GetFileName()]
+    try:
+        resultFolder.check_destination(destination, loaded)
+    except InputError as error:
+        raise Refusal(str(error)) from None
+    return resultFolder.read_report(destination) is not None
+
+
+def export(worker: Worker, result: Result, destination: Path) -> Steps[Path]:
+    """Write the folder that `cictm register` writes, whole or not at all."""
+    images: dict[str, Any] = {}
+    options = {"affine": result.affine.tolist(), "report": result.report, "destination": str(destination)}
+    with worker.folder() as folder:
+        for name in Results.KEPT_EXACTLY:
+            images |= _write({name: result.unchanged(name)}, folder)
+            yield Progress(_("Writing the results"), 0.08 * len(images))
+        try:
+            yield from worker.run({"kind": "export", "images": images, "options": options})
+        finally:
+            resultFolder.tidy(destination)
+    return destination
+
+
+def _write(images: dict[str, Image], folder: Path) -> dict[str, Any]:
+    """Write the voxels, and nothing else. Gives a job's `images`."""
+    for name, image in images.items():
+        try:
+            np.save(folder / f"{name}.npy", image.voxels)
+        except OSError as error:
+            raise Refusal(_("Slicer's temporary directory is full or cannot be written to.")) from error
+    return {name: image.toRas.tolist() for name, image in images.items()}
+
+
+def _read(answer: dict[str, Any], folder: Path) -> Steps[dict[str, Image]]:
+    """Nothing is added to the scene until every file has been read."""
+    images = {}
+    for name, toRas in answer["images"].items():
+        yield Progress(_("Loading the results"), 0.95)
+        images[name] = Image(np.load(folder / f"{name}.npy"), np.array(toRas))
+    return images

@@ -1,0 +1,148 @@
+"""What the worker can do. It is given voxels and matrices, never a scan's name or header.
+
+A job has a `kind`, `options`, and `images`: for each name, the matrix from (i, j, k) to RAS mm of `<name>.npy`,
+which is indexed [k, j, i], with a last axis of RAS mm in a field. An answer names its images in the same way.
+An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm.
+"""
+
+import gc
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+
+import cictm
+from cictm import devices, threads
+from cictm.files import itk
+from cictm.geometry import Grid, Volume
+from cictm.geometry.affines import RAS_TO_LPS
+from cictm.inspection import inspect_field
+from cictm.results.computed import Computed
+from cictm.results.review import Review
+from cictm.results.saved import restore
+
+Job = dict[str, Any]
+Send = Callable[..., None]
+Makers = dict[str, Callable[[], Volume]]
+
+_FLIP = (-1, -1, 1)  # between LPS and RAS
+_WHY_UNUSED = {devices.NO_CUDA_BUILD: "build", devices.NO_GPU: "driver", devices.OUT_OF_MEMORY: "memory"}
+_has_card = cache(devices.has_nvidia_card)
+
+
+def run(job: Job, folder: Path, send: Send) -> None:
+    """Do one job, and give back its memory afterwards."""
+    try:
+        send(answer={"register": _register, "inspect": _inspect, "export": _export}[job["kind"]](job, folder, send))
+    except cictm.InputError as error:
+        send(problem=str(error))
+    except MemoryError:
+        send(problem="There is not enough memory for these scans. Close other programs and try again.")
+    except OSError as error:
+        send(problem=f"The files could not be written: {error.strerror or 'the disk may be full'}.")
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    options = job["options"]
+    processor, note = devices.choose_device(options["device"])
+    device = _device(processor.type, note)
+    if "initial" in options:
+        options["initial"] = itk.to_affine(_flipped(options["initial"]))
+    result = cictm.register(
+        **{name: _read_scan(job, folder, name) for name in job["images"]},
+        **options,
+        progress=lambda stage, done: send(stage=stage, done=0.05 + 0.8 * done, device=device),
+    )
+    report, outputs = result.report, result.outputs
+    assert isinstance(outputs, Computed)
+    del result  # with its SimpleITK transforms, which are large
+    send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
+    makers: Makers = {name: partial(outputs.image, name) for name in ("forward", "inverse", "warped", "moving_mask")}
+    return _answer(folder, outputs.review, makers | {"fixed_mask": partial(outputs.image, "fixed_mask")}, report)
+
+
+def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    send(stage="Testing for folds", done=0.7)
+    scans: dict[str, Any] = {name: _read_scan(job, folder, name) for name in job["images"] if name != "field"}
+    inspection = inspect_field(_read_volume(job, folder, "field"), **scans)
+    warped = inspection.warped
+    return _answer(folder, inspection.review, {"warped": lambda: warped} if warped else {}, inspection.report)
+
+
+def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    send(stage="Writing the results", done=0.5)
+    images, options = {name: _read_volume(job, folder, name) for name in job["images"]}, job["options"]
+    restore(images, _flipped(options["affine"]), options["report"]).save(options["destination"])
+    return {}
+
+
+def _device(kind: str, note: str) -> dict[str, Any]:
+    """`unused` says why an NVIDIA card that is present does not do the work, unless the user chose that."""
+    unused = kind == "cpu" and note != devices.ASKED_FOR and _has_card()
+    return {"kind": kind, "note": note, "unused": _WHY_UNUSED.get(note, "failure") if unused else None}
+
+
+def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]) -> dict[str, Any]:
+    """Write `makers`' images and the review's maps, which are NaN outside the registered region."""
+    fixed, around_brain = review.fixed_grid.without_shear(), review.fixed.mask.grid.without_shear()
+    registered = cache(review.registered)
+
+    def blanked(image: Callable[[Grid], Volume], grid: Grid) -> Volume:
+        return Volume.from_array(np.where(registered(grid), image(grid).array, np.float32(np.nan)), grid)
+
+    def write(name: str) -> list[list[float]]:
+        volume = makers[name]()
+        np.save(folder / f"{name}.npy", _for_the_scene(volume, is_label=name.endswith(("mask", "folds"))))
+        return (RAS_TO_LPS @ volume.grid.matrix).tolist()
+
+    residual = review.forward.residual
+    makers = makers | {
+        "log_jacobian": partial(blanked, review.log_jacobian, fixed),
+        "displacement": partial(blanked, review.displacement, fixed),
+        "grid": lambda: residual.on(residual.grid.with_spacing(2)),
+    }
+    if review.moving is not None:
+        makers["mismatch"] = partial(blanked, review.mismatch, around_brain)
+    if folds := review.folds:
+        makers["folds"] = lambda: folds
+    matrices = threads.side_by_side(*(partial(write, name) for name in makers))
+    affine = _flipped(review.forward.affine).tolist()
+    return {"images": dict(zip(makers, matrices, strict=True)), "report": report, "affine": affine}
+
+
+def _for_the_scene(volume: Volume, *, is_label: bool) -> np.ndarray:
+    if len(volume.data) == 1:
+        return volume.array.astype(np.uint8) if is_label else volume.array
+    vectors = np.empty((*volume.grid.shape, 3), np.float32)
+    for target, plane in zip(vectors, volume.data.numpy().swapaxes(0, 1), strict=True):
+        np.stack([-plane[0], -plane[1], plane[2]], axis=-1, out=target)
+    return vectors
+
+
+def _flipped(matrix: Any) -> np.ndarray:
+    """A 4×4 between two RAS worlds as one between their LPS worlds, or back."""
+    return RAS_TO_LPS @ np.asarray(matrix) @ RAS_TO_LPS
+
+
+def _read(job: Job, folder: Path, name: str) -> tuple[np.ndarray, Grid]:
+    voxels = np.load(folder / f"{name}.npy")
+    return voxels, Grid(voxels.shape[:3], RAS_TO_LPS @ np.array(job["images"][name]))
+
+
+def _read_scan(job: Job, folder: Path, name: str) -> sitk.Image:
+    """Given an image instead of a path, the library names no file when it refuses a scan."""
+    return itk.to_image(*_read(job, folder, name))
+
+
+def _read_volume(job: Job, folder: Path, name: str) -> Volume:
+    voxels, grid = _read(job, folder, name)
+    if voxels.ndim == 3:
+        return Volume.from_array(voxels, grid)
+    vectors = np.stack([sign * voxels[..., axis] for axis, sign in enumerate(_FLIP)], dtype=np.float32)
+    return Volume(torch.from_numpy(vectors), grid)

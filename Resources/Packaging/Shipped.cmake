@@ -1,0 +1,41 @@
+# Reads shipped.txt into CICTM_SHIPPED, as paths from the project's root.
+set(list_file "${CMAKE_CURRENT_LIST_DIR}/shipped.txt")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${list_file}")
+file(STRINGS "${list_file}" patterns REGEX "^[A-Za-z][^ ]*$")
+set(CICTM_SHIPPED "")
+foreach(pattern IN LISTS patterns)
+  set(search GLOB)
+  if(pattern MATCHES "[*]")
+    set(search GLOB_RECURSE)
+  endif()
+  file(${search} found CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/${pattern}")
+  if(NOT found)
+    message(FATAL_ERROR "${pattern} is missing, and the extension cannot work without it.")
+  endif()
+  list(APPEND CICTM_SHIPPED ${found})
+endforeach()
+
+# Slicer's macro drops files from outside a module's folder without a word, but packages all that is in the folder
+# that it builds into. So those are copied there.
+foreach(file IN LISTS CICTM_SHIPPED)
+  if(NOT file MATCHES "^CICTM")
+    string(REGEX REPLACE "^Resources/" "" name "${file}")
+    configure_file("${PROJECT_SOURCE_DIR}/${file}"
+      "${CMAKE_BINARY_DIR}/${Slicer_QTSCRIPTEDMODULES_LIB_DIR}/Resources/${name}" COPYONLY)
+  endif()
+endforeach()
+
+# Sets MODULE_PYTHON_SCRIPTS and MODULE_PYTHON_RESOURCES to a module's shipped files, as paths from its folder.
+function(cictm_files_of module)
+  set(scripts "")
+  set(resources "")
+  foreach(file IN LISTS CICTM_SHIPPED)
+    if(file MATCHES "^${module}/(.*[.]py)$")
+      list(APPEND scripts "${CMAKE_MATCH_1}")
+    elseif(file MATCHES "^${module}/(.*)$")
+      list(APPEND resources "${CMAKE_MATCH_1}")
+    endif()
+  endforeach()
+  set(MODULE_PYTHON_SCRIPTS ${scripts} PARENT_SCOPE)
+  set(MODULE_PYTHON_RESOURCES ${resources} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,89 @@
+"""The worker's jobs, called directly: what they say about the GPU, and their options."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+
+import cictm
+import synthetic
+from cictm import devices, pipeline
+from CICTMRegistrationLib.Work import jobs
+from SlicerHost import scans
+
+BRAIN = synthetic.moved(sitk.Transform(), synthetic.oblique_grid((3.0, 3.2, 3.4), (5, 0, 10)))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Call it to register BRAIN to itself rigidly. It returns the messages."""
+
+    def job(**options):
+        for role in ("fixed", "moving"):
+            np.save(tmp_path / f"{role}.npy", sitk.GetArrayFromImage(BRAIN))
+        images, messages = dict.fromkeys(("fixed", "moving"), scans.toRas(BRAIN).tolist()), []
+        options = {"method": "rigid", "device": "auto"} | options
+        jobs.run({"kind": "register", "images": images, "options": options}, tmp_path, lambda **m: messages.append(m))
+        return messages
+
+    return job
+
+
+@pytest.mark.parametrize(
+    ("listing", "found"), [(b"GPU 0: NVIDIA RTX (UUID: x)\n", True), (b"No devices found.\n", False)]
+)
+def test_a_card_is_what_nvidias_own_tool_lists(monkeypatch, listing, found):
+    monkeypatch.setattr(shutil, "which", os.path.basename)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, 0, listing))
+    assert devices.has_nvidia_card() == found
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU may well work")
+@pytest.mark.parametrize(
+    ("card", "build", "listed", "asked", "unused"),
+    [
+        (True, None, False, "auto", "build"),
+        (True, "12.8", False, "auto", "driver"),
+        (True, "12.8", True, "auto", "failure"),
+        (True, None, False, "cpu", None),
+        (False, None, False, "auto", None),
+    ],
+)
+def test_why_a_card_is_unused(run, monkeypatch, card, build, listed, asked, unused):
+    monkeypatch.setattr(jobs, "_has_card", lambda: card)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: listed)
+    *stages, last = run(device=asked)
+    assert {stage["device"]["unused"] for stage in stages} == {unused}
+    assert last["answer"]["report"]["device"] == "cpu"
+
+
+def test_a_gpu_that_runs_out_of_memory_ends_in_a_cpu_run_and_says_so(run, monkeypatch):
+    def fit_pair(fixed, *others, real=pipeline.fit_pair, **options):
+        if not fixed.pyramid.levels[2].data.is_cpu:
+            raise RuntimeError("CUDA error: out of memory\nCompile with more options")
+        return real(fixed, *others, **options)
+
+    monkeypatch.setattr(jobs, "_has_card", lambda: True)
+    monkeypatch.setattr(pipeline, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
+    monkeypatch.setattr(pipeline, "fit_pair", fit_pair)
+    *_, stage, last = run()
+    assert stage["device"] == {"kind": "cpu", "note": "the GPU ran out of memory", "unused": "memory"}
+    assert last["answer"]["report"]["verdict"] == "pass"
+
+
+def test_the_start_is_turned_from_ras_to_lps_and_a_lack_of_memory_is_a_message(run, monkeypatch):
+    given = {}
+
+    def register(**options):
+        given.update(options)
+        raise MemoryError
+
+    monkeypatch.setattr(cictm, "register", register, raising=False)
+    (message,) = run(initial=[[1, 0, 0.1, 5], [0, 1, 0, 6], [0, 0, 1, 7], [0, 0, 0, 1]])
+    assert "not enough memory" in message["problem"]
+    assert given["initial"].TransformPoint((0, 0, 10)) == (-6, -6, 17)

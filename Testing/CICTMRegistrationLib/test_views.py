@@ -1,0 +1,190 @@
+"""What each button draws."""
+
+import numpy as np
+import slicer
+from PyQt5 import QtTest
+
+from SlicerHost import scans
+from SlicerHost.desktop import waitUntil
+
+LEFT, MIDDLE, RIGHT, OUTSIDE = (-19, 0, 0), (0, 0, 0), (19, 0, 0), (0, 32, 0)  # RAS mm; the maps rise to the left
+
+
+def legendOf(volume):
+    return slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(volume)
+
+
+def opacity(view):
+    return view.logic.GetSliceCompositeNode().GetForegroundOpacity()
+
+
+def coloured(view):
+    """The number of pixels that are not grey."""
+    return np.count_nonzero(np.ptp(view.picture(), axis=-1) > 20)
+
+
+def test_the_log_jacobian_is_red_where_moving_is_larger_on_a_symmetric_scale(desktop, module, result, reopen):
+    module.click("log_jacobian")
+    module["opacity"].setValue(100)
+    for found in (lambda: result, reopen):
+        volume = found().node("log_jacobian")
+        larger, same, smaller = map(desktop.views[0].colourAt, (LEFT, MIDDLE, RIGHT))
+        assert larger[0] > larger[2] + 100
+        assert same.min() > 240
+        assert smaller[2] > smaller[0] + 100
+        assert volume.GetDisplayNode().GetLevel() == 0
+        assert (module["log_jacobian"].isChecked(), module["opacity"].value()) == (True, 100)
+        for words in (legendOf(volume).GetTitleText(), module.text("meaning")):
+            assert all(part in words for part in ("Red", "larger", "affine", "add +0.12"))
+
+
+def test_displacement_is_shown_first_on_a_scale_from_zero_in_mm(desktop, result):
+    view, volume = desktop.views[0], result.node("displacement")
+    assert view.layers == (result.node("warped"), volume)
+    assert view.colourAt(LEFT).sum() > view.colourAt(RIGHT).sum() + 100
+    assert (volume.GetDisplayNode().GetWindowLevelMin(), volume.GetDisplayNode().GetWindowLevelMax()) == (0, 4)
+    assert "mm" in legendOf(volume).GetTitleText()
+
+
+def test_maps_are_blank_outside_the_registered_region_and_mismatch_also_where_it_is_slight(desktop, module, result):
+    view, worst = desktop.views[0], scans.REPORT["places"][0]["point_lps"] * scans.FLIP
+    module.click("folds")
+    bare = {point: tuple(view.colourAt(point)) for point in (OUTSIDE, RIGHT, tuple(worst))}
+    assert min(bare[OUTSIDE]) > 20
+    for name, drawn in (("displacement", [0, 1, 1]), ("log_jacobian", [0, 1, 1]), ("mismatch", [0, 0, 1])):
+        module.click(name)
+        assert [tuple(view.colourAt(point)) != colour for point, colour in bare.items()] == drawn
+
+
+def test_each_view_takes_away_what_the_one_before_drew(desktop, module, result):
+    def legendColours():
+        red, green, blue = np.moveaxis(desktop.views[0].picture()[:, -30:].astype(int), -1, 0)
+        colours = {"yellow": green - blue > 100, "blue": blue - red > 150}
+        return {name for name, where in colours.items() if where.any()}
+
+    assert legendColours() == {"yellow"}
+    module.click("log_jacobian")
+    assert legendColours() == {"blue"}
+    for name in ("grid", "outlines", "mismatch"):
+        module.click(name)
+        assert coloured(desktop.views[0]) > 500
+        module.click("fade")
+        assert [coloured(view) for view in desktop.views] == [0, 0, 0]
+
+
+def test_fade_goes_from_the_fixed_to_the_warped_scan_at_like_brightness(desktop, module, result, pair):
+    module.click("fade")
+    assert desktop.views[0].layers == (pair[0], result.node("warped"))
+    greys = []
+    for value in (0, 100):
+        module["opacity"].setValue(value)
+        greys.append([desktop.views[0].colourAt(point)[0] for point in (LEFT, RIGHT)])
+    (fixedLeft, fixedRight), (warpedLeft, warpedRight) = greys
+    assert abs(fixedLeft - fixedRight) <= 2
+    assert (
+        warpedRight < fixedLeft < warpedLeft < 255
+    )  # it is shifted to the left, and its values are three times as high
+
+
+def test_flicker_alternates_until_the_user_leaves_or_the_scene_closes(desktop, module, result):
+    view = desktop.views[0]
+    module.click("flicker")
+    for expected in (1, 0, 1):
+        waitUntil(lambda expected=expected: opacity(view) == expected)
+    module.leave()
+    QtTest.QTest.qWait(700)
+    assert (opacity(view), module["fade"].isChecked()) == (0.6, True)
+    module.click("flicker")
+    desktop.closeScene()
+    before = opacity(view)
+    QtTest.QTest.qWait(700)
+    assert opacity(view) == before
+
+
+def test_the_checkerboard_takes_its_squares_from_the_two_scans_in_turn(desktop, module, result, pair):
+    module.click("checkerboard")
+    board, *sources = map(slicer.util.arrayFromVolume, (desktop.views[0].layers[0], pair[0], result.node("warped")))
+    for columns, source in ((slice(16, 25), 0), (slice(28, 37), 1), (slice(4, 13), 1)):
+        box = (slice(12, 17), slice(15, 22), columns)
+        agreement = [np.corrcoef(board[box].ravel(), each[box].ravel())[0, 1] for each in sources]
+        assert agreement[source] > 0.99999 > agreement[1 - source]
+
+
+def test_side_by_side_has_five_linked_views_and_gives_the_layout_back(desktop, module, result, pair):
+    layout = desktop.screen.layout
+    layout.SetViewArrangement(layout.SlicerLayoutOneUpRedSliceView)
+    module.click("side_by_side")
+    warped, views = result.node("warped"), desktop.views
+    maps = [(warped, result.node(role)) for role in ("log_jacobian", "displacement")]
+    assert [view.layers for view in views] == [(result.node("aligned"), None), (pair[0], None), (warped, None), *maps]
+    expected = 1000 * np.exp(
+        -np.sum(((scans.pointsOf(scans.FIXED_GRID) @ scans.LINEAR.T + scans.SHIFT) / 30) ** 2, axis=-1)
+    )
+    middle = (slice(8, 20), slice(10, 26), slice(10, 30))
+    np.testing.assert_allclose(slicer.util.arrayFromVolume(result.node("aligned"))[middle], expected[middle], atol=8)
+
+    red, scrolled = desktop.screen["Red"].centre, views[1].logic
+    scrolled.StartSliceOffsetInteraction()
+    scrolled.SetSliceOffset(11)
+    scrolled.EndSliceOffsetInteraction()
+    np.testing.assert_allclose([view.centre for view in views], [views[1].centre] * 5, atol=1e-6)
+    assert abs(views[4].centre[2] - 11) < 1e-6
+    np.testing.assert_array_equal(desktop.screen["Red"].centre, red)
+    module.click("outlines")
+    module.click("fade")
+    assert layout.GetViewArrangement() == layout.SlicerLayoutOneUpRedSliceView
+
+
+def test_a_layout_without_slices_gives_way_to_one_that_shows_the_result(desktop, module, result):
+    desktop.screen.layout.SetViewArrangement(desktop.screen.layout.SlicerLayoutOneUp3DView)
+    module.click("fade")
+    assert len(desktop.views) == 3
+
+
+def test_each_outline_lies_on_its_own_scan_and_opens_in_the_editor(desktop, module, result, pair):
+    module.click("outlines")
+    assert [view.layers[0] for view in desktop.views] == [pair[1]] * 3 + [pair[0]] * 3
+    outline = result.node("moving_outline")
+    assert set(outline.GetDisplayNode().GetViewNodeIDs()) == {view.node.GetID() for view in desktop.views[:3]}
+    radii = np.linalg.norm(scans.toFixed(scans.segmentPoints(outline, "Brain")), axis=1)
+    assert (24.9 < radii.max() < 25, len(radii)) == (
+        True,
+        slicer.util.arrayFromVolume(result.node("moving_mask")).sum(),
+    )
+    assert module["movingMask"].currentNode() is None
+
+    module.click("correctMoving")
+    editor = desktop.scene.GetSingletonNode("SegmentEditor", "vtkMRMLSegmentEditorNode")
+    assert (desktop.openedModule, editor.GetSegmentationNode()) == ("SegmentEditor", outline)
+    assert editor.GetSourceVolumeNode() is desktop.views[0].layers[0] is pair[1]
+    assert module["movingMask"].currentNode() is outline
+    assert coloured(desktop.views[0]) > 500
+
+
+def test_an_outline_that_is_edited_without_the_button_is_used_too(module, result, reopen):
+    module.click("outlines")
+    outline = reopen().node("fixed_outline")
+    assert module["fixedMask"].currentNode() is None
+    scans.eraseLowest(outline, 2)
+    assert module["fixedMask"].currentNode() is outline
+
+
+def test_a_click_on_a_place_centres_every_view_there_in_the_map_that_shows_it(desktop, module, result):
+    assert module.rows("places") == [
+        ["Mismatch", "18 % of the intensity range"],
+        ["Moving is larger", "3 times the volume"],
+    ]
+    crosshair = desktop.scene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
+    for row, (role, ras) in enumerate((("mismatch", (-5, 12, 8)), ("log_jacobian", (-18, -3, -4)))):
+        module.clickRow("places", row)
+        np.testing.assert_allclose([view.centre for view in desktop.views], [ras] * 3, atol=1e-3)
+        assert desktop.views[0].layers[1] is result.node(role)
+        assert (crosshair.GetCrosshairRAS(), crosshair.GetCrosshairMode()) == (ras, crosshair.ShowSmallBasic)
+    module.click("fade")
+    assert crosshair.GetCrosshairMode() == crosshair.NoCrosshair
+
+
+def test_a_scan_that_has_been_moved_since_is_not_compared(module, result, pair):
+    scans.putUnder(pair[0], (0, 0, 0), (3, 0, 0))
+    module.click("fade")
+    assert "has been moved" in module.text("meaning")
