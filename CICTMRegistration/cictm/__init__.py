@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cictm.pipeline import register
     from cictm.results import Registration, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Registration", "load", "register"]
 
 _HOMES = {"register": "cictm.pipeline", "Registration": "cictm.results", "load": "cictm.results"}

@@ -141,7 +141,7 @@ def _run(files: dict[str, Any], output: Path, **options: Any) -> None:
     output = as_path(output)
     with running_a_command("Stopped. No partial result was written."), libraries_silenced(), _stage_lines() as progress:
         check_destination(output, [as_path(path) for path in files.values() if path])
-        result = cictm.register(**files, progress=progress, **options)
+        result = cictm.register(**files, progress=progress, lazy=True, **options)
         progress("Writing the results", 1.0)
         result.save(output)
     report, figures = result.report, result.report["quality"]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_FEW_VALUES = 8
+
 
 def looks_like_labels(voxels: np.ndarray) -> bool:
     """Whether a [z, y, x] array holds whole numbers in patches of one value, which interpolation would corrupt.
@@ -12,5 +14,7 @@ def looks_like_labels(voxels: np.ndarray) -> bool:
     if rows.dtype.kind == "f" and np.any(rows[np.isfinite(rows)] % 1):
         return False
     values, counts = np.unique(rows[:, ::2, ::2], return_counts=True)
+    if len(values) <= _FEW_VALUES:  # a mask of scattered voxels has no patches
+        return True
     marked = (rows[..., 1:] != values[counts.argmax()]) & (rows[..., 1:] != 0) & np.isfinite(rows[..., 1:])
-    return not marked.any() or bool((rows[..., 1:] == rows[..., :-1])[marked].mean() > 0.4)
+    return bool((rows[..., 1:] == rows[..., :-1])[marked].mean() > 0.4)

@@ -42,6 +42,7 @@ def register(
     moving_exclude: Source | None = None,
     initial: TransformSource | None = None,
     progress: Progress | None = None,
+    lazy: bool = False,
 ) -> Registration:
     """Align the `moving` brain scan to the `fixed` one.
 
@@ -59,6 +60,7 @@ def register(
         moving_exclude: The same for the moving scan.
         initial: A rigid or affine start, or its file, that takes fixed points to moving points as `forward` does.
         progress: Called as each stage starts, with its description and the share of stages done.
+        lazy: Copy the two transforms into SimpleITK only when they are first asked for. Saving does not need that.
 
     Raises:
         InputError: With one line that says which input or option is refused, and why.
@@ -98,7 +100,10 @@ def register(
     outputs = Computed(solved, scans[0].image.grid, scans[1].image, (brains[0], brains[1]), frames, prediction, record)
     given = fixed, moving, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
     inputs = [path.resolve() for path in map(path_of, given) if path]
-    return Registration(solved.transforms, outputs, inputs, threads)
+    result = Registration(solved.transforms, outputs, inputs, threads)
+    if not lazy:
+        _ = result.forward
+    return result
 
 
 def _align(

@@ -130,6 +130,13 @@ def test_register_look_carry_cancel_fail_save_reopen_and_export(desktop, module,
     assert np.linalg.norm(scans.follow(result.node("forward"), inFixed) - inWorld, axis=1).mean() < 0.6
     assert np.linalg.norm(scans.follow(result.node("inverse"), inWorld) - inFixed, axis=1).mean() < 0.6
 
+    faraway = np.array([[300.0, -200, 250]])
+    np.testing.assert_allclose(
+        scans.follow(result.node("forward"), faraway)[0],
+        (result.affine @ [-300, 200, 250, 1])[:3] * scans.FLIP,
+        atol=1e-6,
+    )
+
     assert module.rows("places")[0][0] == "Moving is larger"
     module.clickRow("places", 0)
     assert np.linalg.norm(desktop.views[0].centre * scans.FLIP - SWELLING) < 8
@@ -221,7 +228,7 @@ def test_a_folded_field_from_a_file_is_found_drawn_and_jumped_to(desktop, module
     assert module["side_by_side"].isChecked()
 
 
-def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, register, latest):
+def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, register, latest, tmp_path):
     module.source.CICTMRegistrationTest().runTest()
     first = latest()
     assert first.report["moving"]["mask"] == "deepbet"
@@ -235,3 +242,10 @@ def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, r
     assert slicer.util.arrayFromVolume(second.node("moving_mask")).sum() == voxels
     assert slicer.util.arrayFromVolume(first.node("moving_mask")).sum() > voxels
     assert module["fade"].isChecked()
+    assert second.node("forward").IsLinear()
+    desktop.folder = tmp_path / "rigid"
+    module.run("export")
+    field = sitk.DisplacementFieldTransform(sitk.ReadImage(desktop.folder / "forward.nii.gz", sitk.sitkVectorFloat64))
+    np.testing.assert_allclose(
+        scans.follow(second.node("forward"), [SWELLING])[0], field.TransformPoint(SWELLING), atol=1e-3
+    )

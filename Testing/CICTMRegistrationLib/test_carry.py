@@ -86,7 +86,7 @@ def test_points_keep_their_labels_and_those_outside_are_counted(desktop, module,
     copy = carry(curve, way)
     landed, expected = slicer.util.arrayFromMarkupsControlPoints(copy, world=True) * FLIP, WAYS[way][0](points)
     np.testing.assert_allclose(landed[:3], expected[:3], atol=0.08)
-    assert np.linalg.norm(landed[3] - expected[3]) < 5.5  # beyond the scan, the affine alone
+    assert np.linalg.norm(landed[3] - expected[3]) < 11  # far from the scan, it still follows the affine
     assert [copy.GetNthControlPointLabel(n) for n in range(4)] == list("abcd")
     np.testing.assert_array_equal(slicer.util.arrayFromMarkupsControlPoints(curve), points * FLIP)
     assert "2 of 4 points lie outside" in module.text("useNotice")

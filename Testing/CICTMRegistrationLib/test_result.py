@@ -21,10 +21,11 @@ def hierarchy(desktop):
 
 def worstDisagreement(result):
     """In mm, between the two transform nodes and SimpleITK on the same fields."""
-    errors = []
-    for name in ("forward", "inverse"):
+    errors, affine = [], sitk.AffineTransform(scans.LINEAR.ravel(), scans.SHIFT)
+    for name, linear in (("forward", affine), ("inverse", affine.GetInverse())):
         field = sitk.DisplacementFieldTransform(sitk.Cast(scans.madeUpImages()[name], sitk.sitkVectorFloat64))
-        errors.append(scans.follow(result.node(name), POINTS) - [field.TransformPoint(point) for point in POINTS])
+        both = sitk.CompositeTransform([linear, field])
+        errors.append(scans.follow(result.node(name), POINTS) - [both.TransformPoint(point) for point in POINTS])
     return np.abs(errors).max()
 
 

@@ -116,8 +116,8 @@ def madeUpImages():
         "warped": sitk.Cast(blob(FIXED_GRID, (6, 0, 0)), sitk.sitkFloat32) * 3,
         "fixed_mask": onGrid(brain.astype(np.uint8), FIXED_GRID),
         "moving_mask": onGrid((np.linalg.norm(toFixed(inMoving), axis=-1) < 25).astype(np.uint8), MOVING_GRID),
-        "forward": onGrid(np.float32(toMoving(points) - points), FIXED_GRID),
-        "inverse": onGrid(np.float32(toFixed(inMoving) - inMoving), MOVING_GRID),
+        "forward": onGrid(np.float32(_bend(points)), FIXED_GRID),
+        "inverse": onGrid(np.float32(toFixed(inMoving) @ LINEAR.T + SHIFT - inMoving), MOVING_GRID),
         "grid": onGrid(np.float32(_bend(points)), FIXED_GRID),
     }
 

@@ -34,17 +34,14 @@ class _Way:
         source, pulling, pushing = (
             ("moving", "forward", "inverse") if onto == "fixed" else ("fixed", "inverse", "forward")
         )
-        self._pushingGrid = result.unchanged(pushing).grid
-        result.unchanged(pulling)
+        images = result.essentials()
         result.restoreInterpolation()
         self.backwards, self._onwards = (result.need(role).GetTransformFromParent() for role in (pulling, pushing))
-        self._affine = np.linalg.inv(result.affine) if onto == "fixed" else result.affine
-        self.target, self._mask = result.unchanged(f"{onto}_mask").grid, result.unchanged(f"{source}_mask")
+        self.target, self._mask = images[f"{onto}_mask"].grid, images[f"{source}_mask"]
 
     def onwards(self, points: np.ndarray) -> np.ndarray:
-        """Where [n, 3] points land. Beyond its grid, Slicer would repeat a field's outer vectors."""
-        inGrid = self._pushingGrid.nearest(points)[1]
-        return np.where(inGrid[:, None], follow(self._onwards, points), move(self._affine, points))
+        """Where [n, 3] points land."""
+        return follow(self._onwards, points)
 
     def outside(self, points: np.ndarray) -> np.ndarray:
         """Which of [n, 3] points are not in the brain that was registered."""

@@ -86,36 +86,3 @@ def windowOf(volume: Any) -> tuple[float, float] | None:
     """The intensities that a scalar volume shows as black and as white, if it has been given a display."""
     display = volume and volume.GetDisplayNode()
     return display and (display.GetWindowLevelMin(), display.GetWindowLevelMax())
-
-
-def addTransform(field: Image, name: str) -> Any:
-    """A grid transform node whose FromParent direction is the field, as in `sitk.Resample`."""
-    spacing = np.linalg.norm(field.toRas[:3, :3], axis=0)
-    axes = np.eye(4)
-    axes[:3, :3] = field.toRas[:3, :3] / spacing
-    vectors = toVtk(field.voxels, copy=True)
-    vectors.SetSpacing(spacing)
-    vectors.SetOrigin(field.toRas[:3, 3])
-    grid = slicer.vtkOrientedGridTransform()
-    grid.SetDisplacementGridData(vectors)
-    grid.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(axes))
-    grid.SetInterpolationModeToLinear()  # as in ITK, and as the test for folds assumes
-    node = addNode("vtkMRMLGridTransformNode", name)
-    node.SetAndObserveTransformFromParent(grid)
-    return node
-
-
-def gridTransformOf(node: Any) -> Any:
-    """The one grid that is a node's FromParent direction; None once that was inverted or joined with another."""
-    grid = node.GetTransformFromParentAs("vtkOrientedGridTransform", False)
-    if grid is not None:
-        grid.Update()
-    return None if grid is None or grid.GetInverseFlag() else grid
-
-
-def fieldOf(grid: Any) -> Image:
-    """A view of a grid transform's displacements."""
-    vectors, toRas = grid.GetDisplacementGrid(), slicer.util.arrayFromVTKMatrix(grid.GetGridDirectionMatrix())
-    toRas[:3, :3] *= vectors.GetSpacing()
-    toRas[:3, 3] = vectors.GetOrigin()
-    return Image(fromVtk(vectors), toRas)

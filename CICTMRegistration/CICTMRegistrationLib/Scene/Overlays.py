@@ -9,7 +9,8 @@ import slicer
 import vtk
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Scene.Images import Image, addTransform, addVolume
+from CICTMRegistrationLib.Scene.Images import Image, addVolume
+from CICTMRegistrationLib.Scene.Transforms import addTransform
 
 Colour = tuple[float, float, float]
 
@@ -17,6 +18,7 @@ Colour = tuple[float, float, float]
 _PURPLE_TO_YELLOW = [(0.12, 0.04, 0.35), (0.62, 0.14, 0.48), (0.96, 0.50, 0.14), (1.0, 0.97, 0.45)]
 _BLUE_WHITE_RED = [(0.05, 0.28, 0.85), (1.0, 1.0, 1.0), (0.85, 0.08, 0.08)]
 _TEAL_TO_YELLOW = [(0.0, 0.45, 0.55), (0.2, 0.85, 0.5), (1.0, 1.0, 0.1)]
+_BEYOND_ANY_MAP = 1000
 _MISMATCH_PCT = (8, 20)  # two scans of one person stay below the first; unmatched ventricles reach the second
 
 
@@ -33,8 +35,9 @@ def addWarped(image: Image, registered: Image, fixed: Image, fixedWindow: tuple[
     """Its brain is drawn as bright as the fixed scan's, so that only shapes change between the two."""
     window = None
     if fixedWindow is not None:
-        line = np.polynomial.Polynomial.fit(brainRange(fixed, registered), brainRange(image, registered), 1)
-        window = float(line(fixedWindow[0])), float(line(fixedWindow[1]))
+        (dark, bright), theirs = brainRange(image, registered), brainRange(fixed, registered)
+        black, white = dark + (np.array(fixedWindow) - theirs[0]) * (bright - dark) / (theirs[1] - theirs[0])
+        window = max(black, min(dark, 0)), white  # the 0 beyond the moving scan stays black
     return addVolume(image, _("CICTM warped"), window=window)
 
 
@@ -51,7 +54,7 @@ def addLogJacobian(image: Image, affineLogVolume: float) -> Any:
     end = _scaleEnd(image, step=0.1)
     volume = addVolume(image, _("CICTM log-Jacobian"), window=(-end, end))
     _colour(volume, "CICTM log-Jacobian colours", _BLUE_WHITE_RED)
-    title = _("Log-Jacobian. Red: moving is larger\nAfter the affine; add {offset} for absolute")
+    title = _("Log-Jacobian after the affine\nRed: moving is larger\nFor absolute, add {offset}")
     _addLegend(volume, title.format(offset=f"{affineLogVolume:+.2f}"), "%+.2f")
     return volume
 
@@ -76,7 +79,7 @@ def addMask(image: Image, name: str) -> Any:
 
 def addGrid(residual: Image) -> Any:
     """A transform node, hidden at first, that draws the warp after the affine as a bent grid."""
-    node = addTransform(residual, _("CICTM grid (for display only)"))
+    node = addTransform(None, residual, _("CICTM grid (for display only)"))
     node.CreateDefaultDisplayNodes()
     display, yellow = node.GetDisplayNode(), vtk.vtkColorTransferFunction()
     for millimetres in (0, 1):
@@ -104,7 +107,7 @@ def _scaleEnd(image: Image, step: float) -> float:
     return step * max(1, math.ceil(np.percentile(magnitudes, 99) / step)) if magnitudes.size else step
 
 
-def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float | None = None) -> None:
+def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float = -_BEYOND_ANY_MAP) -> None:
     """One colour node per scale serves all results."""
     node = slicer.mrmlScene.GetFirstNode(name, "vtkMRMLProceduralColorNode")
     if node is None:
@@ -116,8 +119,7 @@ def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float
     display = volume.GetDisplayNode()
     display.SetAndObserveColorNodeID(node.GetID())
     # NaN passes no threshold, which leaves the outside of the registered region clear.
-    least, most = volume.GetImageData().GetScalarRange()
-    display.SetThreshold(least - 1 if clearBelow is None else clearBelow, max(most, clearBelow or most) + 1)
+    display.SetThreshold(clearBelow, _BEYOND_ANY_MAP)
     display.ApplyThresholdOn()
 
 
@@ -141,8 +143,8 @@ def _addLegend(volume: Any, title: str, labelFormat: str) -> None:
     legend.SetLabelFormat(labelFormat)
     legend.SetNumberOfLabels(5)
     # Nearly as tall as the view, so that the title lies above the brain instead of across it.
-    legend.SetSize(0.1, 0.8)
-    legend.SetPosition(0.98, 0.45)
+    legend.SetSize(0.1, 0.74)
+    legend.SetPosition(0.98, 0.5)
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
         text.SetFontSize(10)
     legend.GetTitleTextProperty().SetBackgroundOpacity(0.6)

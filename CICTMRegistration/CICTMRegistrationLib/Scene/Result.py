@@ -8,12 +8,13 @@ import slicer
 from slicer.i18n import tr as _
 
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Inputs
-from CICTMRegistrationLib.Scene.Images import Image, fieldOf, gridTransformOf, imageOf
+from CICTMRegistrationLib.Scene import Inputs, Transforms
+from CICTMRegistrationLib.Scene.Images import Image, imageOf
 
 REPORT = "CICTM.Report"  # the library's report, as JSON
 RECORD = "CICTM.Record"  # as JSON: format, affine, the scans' footprints and the images' fingerprints
 FORMAT = 2
+TRANSFORMS, VOLUMES = ("forward", "inverse"), ("warped", "fixed_mask", "moving_mask")  # that have fingerprints
 
 
 def reference(role: str) -> str:
@@ -81,19 +82,19 @@ class Result:
         return node
 
     def unchanged(self, role: str) -> Image:
-        """A view of a volume's voxels or a transform's field, without parents. Raises `Refusal` if it was edited."""
+        """A view of a volume's voxels, without parent transforms. Raises `Refusal` if it was edited."""
         node = self.need(role)
-        if node.IsA("vtkMRMLTransformNode"):
-            grid = gridTransformOf(node)
-            image = grid and fieldOf(grid)
-        else:
-            image = node.GetImageData() and imageOf(node)
-        expected = self._record.get("fingerprints", {}).get(role)
-        if image is None or (expected and not np.allclose(fingerprint(image), expected, rtol=1e-7, atol=0.01)):
-            raise Refusal(
-                _("A volume or transform of this result has been inverted or edited. Undo that, or register again.")
-            )
+        if node.GetImageData() is None or not self._matches(role, image := imageOf(node)):
+            raise Refusal(_edited())
         return image
+
+    def residual(self, role: str) -> Image | None:
+        """The same for the field in the forward or the inverse transform. None if the result is linear."""
+        expected = self.affine if role == "forward" else np.linalg.inv(self.affine)
+        parts = Transforms.partsOf(self.need(role))
+        if parts is None or not np.allclose(parts[0], expected, rtol=0, atol=1e-4) or not self._matches(role, parts[1]):
+            raise Refusal(_edited())
+        return parts[1]
 
     def scan(self, role: str) -> Image:
         """A view of the fixed or moving scan's voxels, in the world. Raises `Refusal` if it is not where it was.
@@ -108,11 +109,20 @@ class Result:
         return image
 
     def restoreInterpolation(self) -> None:
-        """Slicer loads every grid as cubic, but these were tested for folds as linear."""
-        for node in filter(None, map(self.node, ("forward", "inverse"))):
-            for direction in (node.GetTransformFromParentAs, node.GetTransformToParentAs):
-                if grid := direction("vtkOrientedGridTransform", False):
-                    grid.SetInterpolationModeToLinear()
+        """Of the two transforms, after the scene was loaded."""
+        for node in filter(None, map(self.node, TRANSFORMS)):
+            Transforms.interpolateLinearly(node)
+
+    def essentials(self) -> dict[str, Image]:
+        """The unchanged images from which all else follows, under the worker's names."""
+        fields = {role: field for role in TRANSFORMS if (field := self.residual(role))}
+        return fields | {role: self.unchanged(role) for role in VOLUMES}
+
+    def _matches(self, role: str, image: Image | None) -> bool:
+        expected = self._record.get("fingerprints", {}).get(role)
+        return expected is None or (
+            image is not None and np.allclose(fingerprint(image), expected, rtol=1e-7, atol=0.01)
+        )
 
     def _folder(self) -> int:
         return _hierarchy().GetItemParent(_hierarchy().GetItemByDataNode(self.anchor))
@@ -124,3 +134,7 @@ def _hierarchy() -> Any:
 
 def _missing() -> str:
     return _("That needs a part of this result which was deleted, or never made. Register again to get it.")
+
+
+def _edited() -> str:
+    return _("A volume or transform of this result has been inverted or edited. Undo that, or register again.")

@@ -3,15 +3,24 @@
 import json
 from typing import Any
 
+import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
 from CICTMRegistrationLib.Scene import Figures, Overlays
-from CICTMRegistrationLib.Scene.Images import Image, addTransform, windowOf
+from CICTMRegistrationLib.Scene.Images import Image, windowOf
 from CICTMRegistrationLib.Scene.Inputs import Choices
-from CICTMRegistrationLib.Scene.Result import FORMAT, RECORD, REPORT, Result, fingerprint, reference
-
-KEPT_EXACTLY = ("forward", "inverse", "warped", "fixed_mask", "moving_mask")  # all else follows from these
+from CICTMRegistrationLib.Scene.Result import (
+    FORMAT,
+    RECORD,
+    REPORT,
+    TRANSFORMS,
+    VOLUMES,
+    Result,
+    fingerprint,
+    reference,
+)
+from CICTMRegistrationLib.Scene.Transforms import addTransform
 
 
 def add(
@@ -26,7 +35,7 @@ def add(
         "format": FORMAT,
         "affine": answer["affine"],
         "scans": {role: scan.grid.footprint() for role, scan in scans.items()},
-        "fingerprints": {role: fingerprint(images[role]) for role in KEPT_EXACTLY if role in images},
+        "fingerprints": {role: fingerprint(images[role]) for role in TRANSFORMS + VOLUMES if role in images},
     }
     table = Figures.addTable(report)
     table.SetAttribute(RECORD, json.dumps(record))
@@ -45,12 +54,16 @@ def add(
     hierarchy.CreateItem(hierarchy.CreateFolderItem(parent, hierarchy.GenerateUniqueItemName(title)), table)
 
     result = Result(table)
+    if checked is None:
+        for role, affine, name in (
+            ("forward", result.affine, _("CICTM moving to fixed")),
+            ("inverse", np.linalg.inv(result.affine), _("CICTM fixed to moving")),
+        ):
+            result.add(addTransform(affine, images.pop(role, None), name), role)
     makers = {
         "warped": lambda image: Overlays.addWarped(
             image, images["displacement"], scans["fixed"], windowOf(present.get("fixed"))
         ),
-        "forward": lambda image: addTransform(image, _("CICTM moving to fixed")),
-        "inverse": lambda image: addTransform(image, _("CICTM fixed to moving")),
         "displacement": Overlays.addDisplacement,
         "log_jacobian": lambda image: Overlays.addLogJacobian(image, report["affine_log_volume"]),
         "mismatch": Overlays.addMismatch,

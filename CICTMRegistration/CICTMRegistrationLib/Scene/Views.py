@@ -10,6 +10,7 @@ from CICTMRegistrationLib.Scene.Inputs import ROLES
 from CICTMRegistrationLib.Scene.Result import Result
 
 MAPS = ("displacement", "log_jacobian", "mismatch")
+_ROOM_FOR_LEGENDS = 1.25
 _CHOSEN = "CICTM.View"
 _OWN_CROSSHAIR = "CICTM.Crosshair"
 
@@ -98,11 +99,12 @@ def _sideBySide(result: Result, opacity: float) -> None:
     }
     _clear()
     Layouts.enter(Layouts.SIDE_BY_SIDE)
-    first = _fill(Layouts.COLUMNS[0], *layers[Layouts.COLUMNS[0]], opacity).GetSliceNode()
-    for column in Layouts.COLUMNS:
-        view = _fill(column, *layers[column], opacity)
+    views = [_fill(column, *layers[column], opacity) for column in Layouts.COLUMNS]
+    first = views[0].GetSliceNode()
+    width, height, depth = first.GetFieldOfView()
+    for view in views:
         view.GetSliceNode().GetSliceToRAS().DeepCopy(first.GetSliceToRAS())
-        view.GetSliceNode().SetFieldOfView(*first.GetFieldOfView())
+        view.GetSliceNode().SetFieldOfView(_ROOM_FOR_LEGENDS * width, _ROOM_FOR_LEGENDS * height, depth)
         view.GetSliceNode().UpdateMatrices()
         view.GetSliceCompositeNode().SetLinkedControl(True)
         view.GetSliceCompositeNode().SetHotLinkedControl(True)

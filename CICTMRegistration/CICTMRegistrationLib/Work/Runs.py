@@ -53,8 +53,7 @@ def inspect(worker: Worker, choices: Choices) -> Steps[Result]:
 
 def checkExport(result: Result, destination: Path) -> bool:
     """Whether an earlier result would be replaced. Raises `Refusal` if a loaded or foreign file would be."""
-    for name in Results.KEPT_EXACTLY:
-        result.unchanged(name)
+    result.essentials()
     storage = slicer.util.getNodesByClass("vtkMRMLStorageNode")
     loaded = [Path(node.GetFullNameFromFileName()) for node in storage if node.GetFileName()]
     try:
@@ -69,8 +68,8 @@ def export(worker: Worker, result: Result, destination: Path) -> Steps[Path]:
     images: dict[str, Any] = {}
     options = {"affine": result.affine.tolist(), "report": result.report, "destination": str(destination)}
     with worker.folder() as folder:
-        for name in Results.KEPT_EXACTLY:
-            images |= _write({name: result.unchanged(name)}, folder)
+        for name, image in result.essentials().items():
+            images |= _write({name: image}, folder)
             yield Progress(_("Writing the results"), 0.08 * len(images))
         try:
             yield from worker.run({"kind": "export", "images": images, "options": options})

@@ -2,7 +2,8 @@
 
 A job has a `kind`, `options`, and `images`: for each name, the matrix from (i, j, k) to RAS mm of `<name>.npy`,
 which is indexed [k, j, i], with a last axis of RAS mm in a field. An answer names its images in the same way.
-An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm.
+An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm. The images forward and inverse are
+the residuals, which come before the affine or its inverse; a linear result has none.
 """
 
 import gc
@@ -18,7 +19,7 @@ import torch
 import cictm
 from cictm import devices, threads
 from cictm.files import itk
-from cictm.geometry import Grid, Volume
+from cictm.geometry import Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import RAS_TO_LPS
 from cictm.inspection import inspect_field
 from cictm.results.computed import Computed
@@ -57,14 +58,17 @@ def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     result = cictm.register(
         **{name: _read_scan(job, folder, name) for name in job["images"]},
         **options,
+        lazy=True,
         progress=lambda stage, done: send(stage=stage, done=0.05 + 0.8 * done, device=device),
     )
     report, outputs = result.report, result.outputs
     assert isinstance(outputs, Computed)
-    del result  # with its SimpleITK transforms, which are large
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
-    makers: Makers = {name: partial(outputs.image, name) for name in ("forward", "inverse", "warped", "moving_mask")}
-    return _answer(folder, outputs.review, makers | {"fixed_mask": partial(outputs.image, "fixed_mask")}, report)
+    makers: Makers = {name: partial(outputs.image, name) for name in ("warped", "fixed_mask", "moving_mask")}
+    if report["settings"]["method"] in ("refined", "network"):
+        forward, inverse = outputs.solved.transforms
+        makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
+    return _answer(folder, outputs.review, makers, report)
 
 
 def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
@@ -78,7 +82,12 @@ def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
 def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     send(stage="Writing the results", done=0.5)
     images, options = {name: _read_volume(job, folder, name) for name in job["images"]}, job["options"]
-    restore(images, _flipped(options["affine"]), options["report"]).save(options["destination"])
+    affine = _flipped(options["affine"])
+    forward, inverse = (
+        Transform(matrix, images.pop(name)) if name in images else Transform.linear(matrix)
+        for name, matrix in (("forward", affine), ("inverse", np.linalg.inv(affine)))
+    )
+    restore(TransformPair(forward, inverse), images, options["report"]).save(options["destination"])
     return {}
 
 

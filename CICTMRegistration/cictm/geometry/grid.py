@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from cictm.geometry.affines import affine, move, nearest_orthogonal
 
+FIELD_MARGIN_MM = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -96,6 +98,8 @@ class Grid:
         return Grid.centred(self.centre, self.size, nearest_orthogonal(self.direction) * self.spacing)
 
     def field_grid(self) -> Grid:
-        """Where a saved displacement field lives: 1 mm along this grid's axes, with a margin of 4 mm or more."""
+        """Where a saved displacement field lives: 1 mm along this grid's axes, with a margin."""
         plain = self.without_shear()
-        return Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3])).covering(self.corners, margin=4)
+        return Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3])).covering(
+            self.corners, FIELD_MARGIN_MM
+        )

@@ -10,6 +10,8 @@ from cictm.geometry.affines import move
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 
+_VOXELS_PER_SLAB = 2**21
+
 
 @dataclass(frozen=True, eq=False)
 class Transform:
@@ -38,7 +40,13 @@ class Transform:
 
     def pull(self, image: Volume, grid: Grid, *, extend: bool = False) -> Volume:
         """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.on`."""
-        return image.on(grid, self.affine, self.residual.on(grid).data, extend=extend)
+        result, (width, height, depth) = image.blank(grid=grid), grid.size
+        slices = max(16, _VOXELS_PER_SLAB // (width * height)) if len(result) == 1 else depth
+        for first in range(0, depth, slices):  # the residual on all of a fine grid would be three times the result
+            slab = grid.window([0, 0, first], [width, height, min(first + slices, depth)])
+            field = self.residual.on(slab).data
+            image.on(slab, self.affine, field, extend=extend, out=result[:, first : first + slices])
+        return Volume(result, grid)
 
 
 class TransformPair(NamedTuple):

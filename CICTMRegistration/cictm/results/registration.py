@@ -31,21 +31,28 @@ class Outputs(Protocol):
 class Registration:
     """Two transforms, and what follows from them, which is computed when first asked for.
 
-    Attributes:
-        forward: Takes points of the fixed scan to the moving scan (LPS mm), so that
-            `sitk.Resample(moving, fixed, forward)` gives `warped`.
-        inverse: Takes points of the moving scan to the fixed scan.
-        outputs: Where the images come from, for CICTM's own use.
+    `outputs` is for CICTM's own use.
     """
 
     def __init__(
         self, transforms: TransformPair, outputs: Outputs, inputs: Sequence[Path] = (), threads: int | None = None
     ) -> None:
-        self._affine, self.outputs, self._inputs, self._threads = transforms.forward.affine, outputs, inputs, threads
-        with thread_owner.limited_to(threads):
-            self.forward, self.inverse = thread_owner.side_by_side(
-                *(partial(itk.to_transform, each) for each in transforms)
-            )
+        self._transforms, self.outputs, self._inputs, self._threads = transforms, outputs, inputs, threads
+
+    @property
+    def forward(self) -> sitk.Transform:
+        """Takes fixed points to moving points (LPS mm), so that `sitk.Resample(moving, fixed, forward)` is `warped`."""
+        return self._itk_transforms[0]
+
+    @property
+    def inverse(self) -> sitk.Transform:
+        """Takes points of the moving scan to the fixed scan."""
+        return self._itk_transforms[1]
+
+    @cached_property
+    def _itk_transforms(self) -> list[sitk.Transform]:
+        with thread_owner.limited_to(self._threads):
+            return thread_owner.side_by_side(*(partial(itk.to_transform, each) for each in self._transforms))
 
     @cached_property
     def warped(self) -> sitk.Image:
@@ -93,7 +100,7 @@ class Registration:
             thread_owner.side_by_side(
                 *(partial(self._write, name, target / f"{name}{suffix}") for name in result_folder.IMAGES)
             )
-            itk.write_affine(self._affine, target / result_folder.AFFINE)
+            itk.write_affine(self._transforms.forward.affine, target / result_folder.AFFINE)
             (target / result_folder.REPORT).write_text(report + "\n", encoding="utf-8")
 
     def _write(self, name: str, path: Path) -> None:

@@ -54,7 +54,7 @@ class Review:
 
     def displacement(self, grid: Grid) -> Volume:
         """The residual's length in mm."""
-        return maps.lengths(self.forward.residual.on(grid))
+        return self._displacement.on(grid)
 
     def mismatch(self, grid: Grid) -> Volume:
         """See `maps.mismatch`. It needs the moving scan."""
@@ -89,6 +89,10 @@ class Review:
     @cached_property
     def _log_jacobian(self) -> Volume:
         return maps.log_jacobian(self.jacobians)
+
+    @cached_property
+    def _displacement(self) -> Volume:
+        return maps.lengths(self.forward.residual)
 
     @cached_property
     def _mismatch(self) -> Volume:

@@ -13,7 +13,8 @@ from cictm.files import folder as result_folder
 from cictm.files import itk
 from cictm.files.paths import as_path
 from cictm.files.writing import read_written
-from cictm.geometry import Transform, TransformPair, Volume
+from cictm.geometry import Grid, Transform, TransformPair, Volume
+from cictm.geometry.grid import FIELD_MARGIN_MM
 from cictm.results import maps
 from cictm.results.registration import Registration
 
@@ -46,17 +47,26 @@ def load(folder: str | os.PathLike[str]) -> Registration:
         affine = itk.read_affine(folder / result_folder.AFFINE)
     except (OSError, EOFError, ValueError, zlib.error, ImageFileError):
         raise InputError(f"The result in {str(folder)!r} has missing or damaged files.") from None
-    return restore(images, affine, report)
+    transforms = TransformPair(
+        Transform.from_displacement(affine, images["forward"]),
+        Transform.from_displacement(np.linalg.inv(affine), images["inverse"]),
+    )
+    return Registration(transforms, _Saved(images, report))
 
 
-def restore(images: dict[str, Volume], affine: np.ndarray, report: dict[str, Any]) -> Registration:
-    """A result from `folder.IMAGES` and its affine (4×4, fixed to moving, LPS mm). The two maps may be left out."""
-    forward = Transform.from_displacement(affine, images["forward"])
-    inverse = Transform.from_displacement(np.linalg.inv(affine), images["inverse"])
-    if "log_jacobian" not in images:
-        grid = images["warped"].grid
-        images = images | {
-            "log_jacobian": maps.log_jacobian(forward.residual.jacobians()).on(grid),
-            "displacement": maps.lengths(forward.residual.on(grid)),
-        }
-    return Registration(TransformPair(forward, inverse), _Saved(images, report))
+def restore(transforms: TransformPair, images: dict[str, Volume], report: dict[str, Any]) -> Registration:
+    """A whole result again, from its transforms, its report, and the images warped, fixed_mask and moving_mask."""
+    forward, fixed = transforms.forward, images["warped"].grid
+
+    def saved_field(transform: Transform, scan: Grid) -> Volume:
+        """On the lattice on which it was tested for folds, even if the scan's slices are now in another order."""
+        lattice = transform.residual.grid if transform.residual.data.any() else scan.field_grid()
+        return transform.displacement_on(lattice.covering(scan.corners, FIELD_MARGIN_MM))
+
+    makers = {
+        "forward": lambda: saved_field(forward, fixed),
+        "inverse": lambda: saved_field(transforms.inverse, images["moving_mask"].grid),
+        "log_jacobian": lambda: maps.log_jacobian(forward.residual.jacobians()).on(fixed),
+        "displacement": lambda: maps.lengths(forward.residual).on(fixed),
+    }
+    return Registration(transforms, _Saved(images | {name: make() for name, make in makers.items()}, report))
