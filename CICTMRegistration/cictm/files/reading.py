@@ -60,14 +60,8 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
     Voxels that are NaN or infinite take the image's lowest value, or 0 in a mask. `role`, such as "fixed scan", names
     the image in errors.
     """
-    path = path_of(source)
-    with _naming(f"The {role}" if path is None else f"The {role} {str(source)!r}"):
-        if isinstance(source, sitk.Image):
-            array, grid = _from_itk(source)
-        else:
-            array, grid = _from_file(path or Path(source))
-        if array.dtype.kind not in "buif":
-            raise InputError("holds colours or complex numbers; one real number per voxel is needed")
+    array, grid = read_voxels(source, role)
+    with _naming(source, role):
         voxels = array.astype(np.float32, order="C")
         if array.dtype.kind == "f" and not (finite := np.isfinite(voxels)).all():
             voxels[~finite] = voxels[finite].min() if finite.any() and not is_mask else 0
@@ -76,9 +70,21 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
     return Volume.from_array(voxels, grid)
 
 
+def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:
+    """The same as a [z, y, x] array of the stored type, with nothing replaced, and its grid."""
+    with _naming(source, role):
+        array, grid = (
+            _from_itk(source) if isinstance(source, sitk.Image) else _from_file(path_of(source) or Path(source))
+        )
+        if array.dtype.kind not in "buif":
+            raise InputError("holds colours or complex numbers; one real number per voxel is needed")
+    return array, grid
+
+
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
-    """Turn what goes wrong into one line about `subject`. Libraries' own words may quote headers, so they stay out."""
+def _naming(source: Source, role: str) -> Iterator[None]:
+    """Turn what goes wrong into one line about the source. Libraries' own words may quote headers, so they stay out."""
+    subject = f"The {role}" if isinstance(source, sitk.Image) else f"The {role} {str(source)!r}"
     try:
         yield
     except InputError as error:
