@@ -13,15 +13,10 @@ import cictm
 from cictm import resources
 from cictm.files.folder import check_destination
 from cictm.files.paths import as_path
+from cictm.headlines import HEADLINES
 from cictm.progress import Progress
 from cictm.settings import Method
 from cictm.terminal import ADVANCED, FAILED, DeviceOption, Threads, libraries_silenced, running_a_command
-
-_VERDICTS = {
-    "pass": "Alignment checks passed.",
-    "check": "Look at this result carefully before you use it:",
-    "fail": "Do not use this result:",
-}
 
 app = typer.Typer(
     help="Line up one brain MRI scan with another. For research use, not for diagnosis.",
@@ -113,7 +108,7 @@ def register(
     Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files, with or without the skull. They are never changed.
 
     The output folder gets the reshaped scan (warped.nii.gz), how far each part moved (displacement.nii.gz), where the
-    moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.json).
+    moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.html).
 
     Example: cictm register --fixed mni152 --moving scan.nii.gz --output result
 
@@ -145,18 +140,19 @@ def _run(files: dict[str, Any], output: Path, **options: Any) -> None:
         progress("Writing the results", 1.0)
         result.save(output)
     report, figures = result.report, result.report["quality"]
-    typer.echo("\n  ".join([_VERDICTS[report["verdict"]], *report["reasons"]]))
+    typer.echo("\n  ".join([HEADLINES[report["verdict"]] + (":" if report["reasons"] else "."), *report["reasons"]]))
+    for note in report["notes"]:
+        typer.echo(note)
     typer.echo(
         f"Correlation {figures['correlation']:.2f}, {figures['folded_voxels']} folded voxels, "
         f"inverse error {figures['inverse_error_mm']:.2f} mm. Ran on {report['device']} ({report['device_note']})."
     )
-    if report["settings"]["method"] == "network":
-        raw = report["network_raw"]
+    if report["settings"]["method"] == "network" and (raw := report["network_raw"]):
         typer.echo(
             f"Before merging and repair, the network's own fields fold in {raw['folded_pct']:.3f} % of the brain "
             f"and miss each other by {raw['inverse_error_mm']:.2f} mm."
         )
-    typer.echo(f"Results are in {typer.format_filename(output)}")
+    typer.echo(f"Results are in {typer.format_filename(output)}; open report.html there.")
     if report["verdict"] == "fail":
         raise typer.Exit(FAILED)
 

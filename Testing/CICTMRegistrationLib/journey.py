@@ -21,6 +21,7 @@ SWELLING = np.array([22.0, 10.0, 25.0])  # LPS mm, in the template's white matte
 FIXED_GRID = scans.obliqueGrid((88, 96, 80), (2.0, 2.2, 2.4), (0.1, 0.05, -0.15), (0, 18, 8))
 MOVING_GRID = scans.obliqueGrid((80, 106, 88), (2.3, 2.0, 2.1), (-0.12, 0.1, 0.1), (0, 18, 8))
 VIEWS = (
+    *("difference", "rigid"),
     *("fade", "flicker", "checkerboard", "displacement", "log_jacobian"),
     *("grid", "mismatch", "folds", "outlines", "side_by_side"),
 )
@@ -89,6 +90,7 @@ def sameFolders(first, second):
     np.testing.assert_allclose(*affines, atol=1e-6)
     ours, theirs = (json.loads((folder / "report.json").read_text()) for folder in (first, second))
     assert ours.keys() == theirs.keys()
+    assert (first / "report.html").stat().st_size == pytest.approx((second / "report.html").stat().st_size, rel=0.01)
     assert ours["quality"] == pytest.approx(theirs["quality"], abs=1e-3)
 
 
@@ -117,7 +119,9 @@ def test_register_look_carry_cancel_fail_save_reopen_and_export(desktop, module,
     assert module.text("foldCount") == "No folds. That alone does not show that the scans are aligned."
     assert "Refining the alignment…" in dict(seen)
     assert [done for _, done in seen] == sorted(done for _, done in seen)
-    assert desktop.views[0].layers == (result.node("warped"), result.node("displacement"))
+    assert "one person" in module.text("notes")
+    assert desktop.views[0].layers == (fixed, result.node("difference"))
+    assert "not to be measured on" in result.node("warped").GetName()
     assert result.report["notice"] == module.text("notice")
     brain = slicer.util.arrayFromVolume(result.node("fixed_mask")) > 0
     for role in ("displacement", "log_jacobian"):
@@ -231,7 +235,7 @@ def test_a_folded_field_from_a_file_is_found_drawn_and_jumped_to(desktop, module
 def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, register, latest, tmp_path):
     module.source.CICTMRegistrationTest().runTest()
     first = latest()
-    assert first.report["moving"]["mask"] == "deepbet"
+    assert (first.report["moving"]["mask"], module["difference"].isVisible()) == ("deepbet", False)
 
     module.click("outlines")
     module.click("correctMoving")

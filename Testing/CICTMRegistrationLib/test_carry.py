@@ -95,6 +95,12 @@ def test_points_keep_their_labels_and_those_outside_are_counted(desktop, module,
 def test_what_would_land_in_the_wrong_place_is_refused(module, result, pair, carry):
     assert carry(pair[0]) is None
     assert "other direction" in module.text("useNotice")
+    atlas = scans.addUnsaved(scans.ball(FIXED_GRID, 0, 9), "atlas", "vtkMRMLLabelMapVolumeNode")
+    points = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "points")
+    points.AddControlPoint(1, 2, 3)
+    for node in (atlas, result.node("warped"), carry(points)):
+        assert carry(node) is None
+        assert carry(node, "toMoving") is not None
     other = scans.addUnsaved(scans.blob(MOVING_GRID), "T2")
     other.SetAndObserveTransformNodeID(result.node("forward").GetID())
     assert carry(other) is None

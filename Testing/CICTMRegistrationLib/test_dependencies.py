@@ -24,6 +24,8 @@ AVAILABLE = {
     "torch": "2.13.0+cpu",
     "deepbet": "1.0.2",
     "isal": "1.9.1",
+    "jinja2": "3.1.6",
+    "pillow": "12.2.0",
     "nibabel": "5.5.0",
     "numba": "0.68.1",
     "safetensors": "0.8.0",
@@ -82,6 +84,19 @@ def test_only_what_is_missing_or_too_old_is_installed(installers, register, monk
     installers.versions.update(AVAILABLE, nibabel="4.0")
     assert register() is not None
     assert [requirements for requirements, _ in installers.calls] == [["nibabel>=5.2"]]
+
+
+def test_the_panel_says_that_it_is_installing_and_survives_any_error(module, installers, register, monkeypatch):
+    said = []
+
+    def installTorch(*_, **__):
+        said.append(module.text("status"))
+        monkeypatch.setattr(metadata, "version", lambda _name: Path(__file__).parent.read_text())
+
+    monkeypatch.setattr(sys.modules["PyTorchUtils"].PyTorchUtilsLogic, "installTorch", installTorch)
+    assert register() is None
+    assert said[0].startswith("Installing")
+    assert ("Something went wrong" in module.text("status"), module["register"].isEnabled()) == (True, True)
 
 
 def test_declining_installs_nothing(desktop, module, installers, register):

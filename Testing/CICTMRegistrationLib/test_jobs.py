@@ -11,7 +11,7 @@ import torch
 
 import cictm
 import synthetic
-from cictm import devices, pipeline
+from cictm import alignment, devices, pipeline
 from CICTMRegistrationLib.Work import jobs
 from SlicerHost import scans
 
@@ -63,14 +63,14 @@ def test_why_a_card_is_unused(run, monkeypatch, card, build, listed, asked, unus
 
 
 def test_a_gpu_that_runs_out_of_memory_ends_in_a_cpu_run_and_says_so(run, monkeypatch):
-    def fit_pair(fixed, *others, real=pipeline.fit_pair, **options):
+    def fit_pair(fixed, *others, real=alignment.fit_pair, **options):
         if not fixed.pyramid.levels[2].data.is_cpu:
             raise RuntimeError("CUDA error: out of memory\nCompile with more options")
         return real(fixed, *others, **options)
 
     monkeypatch.setattr(jobs, "_has_card", lambda: True)
     monkeypatch.setattr(pipeline, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
-    monkeypatch.setattr(pipeline, "fit_pair", fit_pair)
+    monkeypatch.setattr(alignment, "fit_pair", fit_pair)
     *_, stage, last = run()
     assert stage["device"] == {"kind": "cpu", "note": "the GPU ran out of memory", "unused": "memory"}
     assert last["answer"]["report"]["verdict"] == "pass"

@@ -103,6 +103,14 @@ def test_a_name_that_looks_like_html_is_shown_as_it_is(module, result):
     assert {label.textFormat() for label in written} == {QtCore.Qt.PlainText}
 
 
+def test_a_result_says_how_it_was_made(module, pair, script, register):
+    script(settings={"method": "rigid"}, moving={"mask": "given", "excluded_ml": 12.5}, fixed={"mask": "deepbet"})
+    register()
+    assert module.text("pair").endswith(
+        "Method: rigid. With your moving brain mask. 12.5 mL left out of the moving brain."
+    )
+
+
 def test_every_control_has_a_tool_tip(module, result):
     kinds = (
         QtWidgets.QPushButton,

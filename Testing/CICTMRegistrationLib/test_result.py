@@ -77,6 +77,8 @@ def test_deleting_result_nodes_leaves_a_working_panel(desktop, module, result, p
         module.click(view)
         assert "deleted" in module.text("meaning")
         assert module["displacement"].isChecked()
+    clone = desktop.scene.AddNewNodeByClass("vtkMRMLTableNode")
+    clone.SetAttribute("CICTM.Report", result.anchor.GetAttribute("CICTM.Report"))
     desktop.scene.RemoveNode(result.anchor)
     assert not module["result"].isVisible()
 

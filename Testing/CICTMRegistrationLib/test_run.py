@@ -74,8 +74,11 @@ def test_a_mask_of_any_kind_counts_where_slicer_shows_it(module, pair, script, r
     grid = scans.obliqueGrid((60, 50, 40), (0.9, 1.1, 1.3), (0.5, 0, 0.2))
     lesion = scans.ball(grid, (8, -4, 5), 9)
     if kind == "segmentation":
-        mask = scans.addSegmentation("lesion", off=scans.ball(grid, (-14, 4, 0), 6), on=lesion)
-        mask.GetDisplayNode().SetSegmentVisibility(mask.GetSegmentation().GetNthSegmentID(0), False)
+        core, hidden = lesion * scans.ball(grid, (10, -4, 5), 6), scans.ball(grid, (-14, 4, 0), 6)
+        mask = scans.addSegmentation("lesion", core=core, rim=lesion - core, hidden=hidden)
+        assert mask.GetSegmentation().GetNumberOfLayers() == 1
+        mask.GetDisplayNode().SetSegmentVisibility(mask.GetSegmentation().GetNthSegmentID(2), False)
+        mask.GetSegmentation().AddEmptySegment()
     else:
         mask = scans.addUnsaved(sitk.Cast(lesion, sitk.sitkInt16) * 256, "lesion", kind)
     _, move = scans.putUnder(mask, (0.2, 0, 0.3), (-4, 6, 1))
@@ -94,6 +97,27 @@ def test_a_mask_that_marks_nothing_is_refused(module, pair, script, register):
     script()
     assert register() is None
     assert "marks nothing" in module.text("status")
+
+
+def test_a_region_is_drawn_on_its_own_scan_and_one_drawn_on_the_warped_scan_is_refused(
+    desktop, module, pair, result, register
+):
+    module.click("movingDraw")
+    editor = desktop.scene.GetSingletonNode("SegmentEditor", "vtkMRMLSegmentEditorNode")
+    assert editor.GetSegmentationNode() is module["movingExclude"].currentNode() is not None
+    assert editor.GetSourceVolumeNode() is desktop.views[0].layers[0] is pair[1]
+
+    drawn = scans.addSegmentation("tumour", core=scans.ball(scans.FIXED_GRID, 0, 9))
+    drawn.SetReferenceImageGeometryParameterFromVolumeNode(result.node("warped"))
+    module.pick("movingExclude", "tumour")
+    assert register().anchor is result.anchor
+    assert ("drawn on a result" in module.text("status"), module["result"].title()) == (True, "Earlier result")
+    module.pick("carried", "tumour")
+    module.run("toMoving")
+    module.pick("movingExclude", "tumour on moving")
+    module.pick("fixedExclude", "tumour")
+    assert register().anchor is not result.anchor
+    assert module["result"].title() == "Result"
 
 
 def test_a_starting_transform_is_applied_once(module, pair, script, register, given):

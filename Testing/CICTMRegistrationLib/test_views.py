@@ -1,6 +1,7 @@
 """What each button draws."""
 
 import numpy as np
+import pytest
 import slicer
 from PyQt5 import QtTest
 
@@ -35,7 +36,7 @@ def test_the_log_jacobian_is_red_where_moving_is_larger_on_a_symmetric_scale(des
         assert volume.GetDisplayNode().GetLevel() == 0
         assert (module["log_jacobian"].isChecked(), module["opacity"].value()) == (True, 100)
         for words in (legendOf(volume).GetTitleText(), module.text("meaning")):
-            assert all(part in words for part in ("Red", "larger", "affine", "add +0.12"))
+            assert all(part in words for part in ("Red", "larger", "add +0.12"))
 
 
 def test_displacement_is_shown_first_on_a_scale_from_zero_in_mm(desktop, result):
@@ -188,3 +189,13 @@ def test_a_scan_that_has_been_moved_since_is_not_compared(module, result, pair):
     scans.putUnder(pair[0], (0, 0, 0), (3, 0, 0))
     module.click("fade")
     assert "has been moved" in module.text("meaning")
+
+
+@pytest.mark.parametrize(
+    ("role", "transform", "view"),
+    [("moving", "forward", "outlines"), ("fixed", "inverse", "fade"), ("warped", "inverse", "mismatch")],
+)
+def test_a_volume_under_the_results_own_transform_is_not_shown_as_misaligned(module, result, role, transform, view):
+    result.node(role).SetAndObserveTransformNodeID(result.node(transform).GetID())
+    module.click(view)
+    assert ("Take it out" in module.text("meaning"), module[view].isChecked()) == (True, False)

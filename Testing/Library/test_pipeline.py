@@ -7,7 +7,7 @@ import torch
 
 import cictm
 import synthetic
-from cictm import pipeline
+from cictm import alignment, pipeline
 from synthetic import brain_points, distances, through, values_at
 
 FIXED_GRID = synthetic.oblique_grid((1.1, 1.4, 1.8), (8, 12, -10))
@@ -165,7 +165,7 @@ def test_a_gpu_that_is_listed_but_does_not_work_is_passed_over(monkeypatch):
 
 
 def test_a_gpu_that_runs_out_of_memory_hands_over_to_the_cpu(monkeypatch):
-    fit_pair = pipeline.fit_pair
+    fit_pair = alignment.fit_pair
 
     def fails_off_the_cpu(fixed, *others, **options):
         if not fixed.pyramid.levels[2].data.is_cpu:
@@ -173,7 +173,7 @@ def test_a_gpu_that_runs_out_of_memory_hands_over_to_the_cpu(monkeypatch):
         return fit_pair(fixed, *others, **options)
 
     monkeypatch.setattr(pipeline, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
-    monkeypatch.setattr(pipeline, "fit_pair", fails_off_the_cpu)
+    monkeypatch.setattr(alignment, "fit_pair", fails_off_the_cpu)
     result = cictm.register(FIXED, FIXED, "rigid")
     assert (result.report["device"], result.report["device_note"]) == ("cpu", "the GPU ran out of memory")
     assert error(result, sitk.Transform()) < 0.01

@@ -7,7 +7,7 @@ from slicer.i18n import tr as _
 
 from cictm.labels import looks_like_labels
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Segments
+from CICTMRegistrationLib.Scene import Segments, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, addNode, addVolume, imageOf, move, windowOf
 from CICTMRegistrationLib.Scene.Result import Result
 from CICTMRegistrationLib.Scene.Sampling import ancestors, between, follow, resample
@@ -53,8 +53,8 @@ class _Way:
 def carry(result: Result, node: Any, onto: str) -> Steps[Carried]:
     """Copy a node, from where Slicer shows it, onto the fixed or the moving scan. The copy goes into the result."""
     other = "moving" if onto == "fixed" else "fixed"
-    if node is result.node(onto) or (onto == "fixed" and node is result.node("warped")):
-        raise Refusal(_("That is on this scan already. Did you mean the other direction?"))
+    if (scan := result.node(onto)) and Spaces.liesOn(node, scan, result.node(other)):
+        raise Refusal(_("That lies on this scan already. Did you mean the other direction?"))
     if {result.node("forward"), result.node("inverse")} & set(ancestors(node)):
         raise Refusal(_("That is under this result's transform, and would be moved twice. Take it out first."))
     for role in filter(result.node, (onto, other)):
@@ -69,7 +69,7 @@ def carry(result: Result, node: Any, onto: str) -> Steps[Carried]:
         copy, notices = yield from _volume(node, way, name)
     if result.report["verdict"] == "fail":
         notices.insert(0, _("This result failed its checks, so do not trust the copy."))
-    return Carried(result.add(copy), onto, notices)
+    return Carried(result.add(copy, on=onto), onto, notices)
 
 
 def _markups(node: Any, way: _Way, name: str) -> tuple[Any, list[str]]:

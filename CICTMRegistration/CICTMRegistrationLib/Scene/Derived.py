@@ -67,4 +67,4 @@ def outline(result: Result, role: str) -> Any:
     display = node.GetDisplayNode()
     display.SetOpacity2DFill(0.15)
     display.SetSliceIntersectionThickness(2)
-    return result.add(node, f"{role}_outline")
+    return result.add(node, f"{role}_outline", on=role)

@@ -31,6 +31,27 @@ def folds(report: dict[str, Any]) -> str:
     ).format(count=f"{figures['folded_voxels']:,}", volume=f"{figures['folded_mm3']:,.1f}")
 
 
+def howMade(report: dict[str, Any]) -> list[str]:
+    """A sentence for each choice that was not the default, since those are easily forgotten."""
+    settings, sentences = report.get("settings", {}), []
+    if settings.get("method", "refined") != "refined":
+        sentences.append(_("Method: {method}.").format(method=settings["method"]))
+    elif settings.get("smoothness", 1) != 1:
+        sentences.append(_("Smoothness: {value}.").format(value=f"{settings['smoothness']:g}"))
+    if settings.get("weights", "bundled") != "bundled":
+        sentences.append(_("Not with the bundled weights."))
+    if settings.get("initial"):
+        sentences.append(_("With your starting transform."))
+    for role, own, leftOut in (
+        ("moving", _("With your moving brain mask."), _("{volume} mL left out of the moving brain.")),
+        ("fixed", _("With your fixed brain mask."), _("{volume} mL left out of the fixed brain.")),
+    ):
+        scan = report.get(role, {})
+        sentences += [own] * (scan.get("mask") == "given")
+        sentences += [leftOut.format(volume=f"{scan['excluded_ml']:g}")] if scan.get("excluded_ml") else []
+    return sentences
+
+
 def place(found: dict[str, Any]) -> tuple[str, str]:
     """What is at one of the report's `places`, and how much."""
     kind, value = found["kind"], found["value"]
@@ -50,6 +71,8 @@ def addTable(report: dict[str, Any]) -> Any:
         "folded_mm3": _("Volume turned inside out (mm³)"),
         "correlation_linear": _("Correlation after the affine"),
         "correlation": _("Correlation"),
+        "mismatch_pct": _("Share of the brain that still does not match (%)"),
+        "extreme_volume_pct": _("Share of the brain that changes more than fourfold in volume (%)"),
         "mask_overlap": _("Overlap of the brain masks (Dice)"),
         "coverage": _("Share of the fixed brain that the moving scan covers"),
         "inverse_error_mm": _("Error there and back, mean (mm)"),
@@ -64,6 +87,7 @@ def addTable(report: dict[str, Any]) -> Any:
     rows = [
         (_("Verdict"), verdict(report)),
         *((_("Reason"), reason) for reason in report["reasons"]),
+        *((_("Note"), note) for note in (*report.get("notes", ()), *howMade(report))),
         *((name, str(round(figures[key], 3))) for key, name in names.items() if key in figures),
         (_("Log volume ratio of the affine"), f"{report['affine_log_volume']:.3f}"),
         (_("Use"), notice()),

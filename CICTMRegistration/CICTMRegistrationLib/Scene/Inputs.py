@@ -6,7 +6,7 @@ import numpy as np
 from slicer.i18n import tr as _
 
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Segments
+from CICTMRegistrationLib.Scene import Segments, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
 from CICTMRegistrationLib.Scene.Sampling import ancestors, between, matrixOf, resample
 from CICTMRegistrationLib.Steps import Progress, Steps, atOnce
@@ -101,9 +101,17 @@ def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]
     }
     masks = {}
     for role, scan in scans.items():
+        volume = getattr(choices, role)
         for kind in ("Mask", "Exclude"):
             if (node := getattr(choices, role + kind)) is not None:
-                marked = yield from _marked(node, getattr(choices, role))
+                if (home := Spaces.madeFor(node)) and home not in (volume, Spaces.madeFor(volume)):
+                    raise Refusal(
+                        _(
+                            "A mask under Advanced was drawn on a result, such as the warped scan, and does not lie on "
+                            "its own scan. Draw it on that scan, or carry it across first."
+                        )
+                    )
+                marked = yield from _marked(node, volume)
                 if not marked.any():
                     raise Refusal(empty[role + kind] + " " + _("Choose another under Advanced, or None."))
                 masks[f"{role}_{kind.lower()}"] = Image(marked, scan.toRas)
@@ -115,11 +123,7 @@ def _marked(node: Any, scan: Any) -> Steps[np.ndarray]:
     grid, toNode = imageOf(scan).grid, between(scan.GetParentTransformNode(), node.GetParentTransformNode())
     parts = []
     if node.IsA("vtkMRMLSegmentationNode"):
-        display = node.GetDisplayNode()
-        for layer, values in Segments.layersOf(Segments.asLabelmaps(node)):
-            shown = [value for name, value in values.items() if display is None or display.GetSegmentVisibility(name)]
-            image = Segments.imageOfLayer(layer)
-            parts.append(Image(np.isin(image.voxels, shown), image.toRas))
+        parts = Segments.shownImages(node)
     elif node.GetImageData() is not None and node.GetImageData().GetNumberOfScalarComponents() == 1:
         image = imageOf(node)
         parts.append(Image((image.voxels != 0) & np.isfinite(image.voxels), image.toRas))

@@ -9,15 +9,10 @@ import slicer
 import vtk
 from slicer.i18n import tr as _
 
+from cictm import colours
 from CICTMRegistrationLib.Scene.Images import Image, addVolume
 from CICTMRegistrationLib.Scene.Transforms import addTransform
 
-Colour = tuple[float, float, float]
-
-# All stay readable with red-green colour blindness.
-_PURPLE_TO_YELLOW = [(0.12, 0.04, 0.35), (0.62, 0.14, 0.48), (0.96, 0.50, 0.14), (1.0, 0.97, 0.45)]
-_BLUE_WHITE_RED = [(0.05, 0.28, 0.85), (1.0, 1.0, 1.0), (0.85, 0.08, 0.08)]
-_TEAL_TO_YELLOW = [(0.0, 0.45, 0.55), (0.2, 0.85, 0.5), (1.0, 1.0, 0.1)]
 _BEYOND_ANY_MAP = 1000
 _MISMATCH_PCT = (8, 20)  # two scans of one person stay below the first; unmatched ventricles reach the second
 
@@ -31,20 +26,20 @@ def brainRange(scan: Image, registered: Image) -> tuple[float, float]:
     return dark, bright if bright > dark else dark + 1
 
 
-def addWarped(image: Image, registered: Image, fixed: Image, fixedWindow: tuple[float, float] | None) -> Any:
-    """Its brain is drawn as bright as the fixed scan's, so that only shapes change between the two."""
+def addScan(name: str, image: Image, registered: Image, fixed: Image, fixedWindow: tuple[float, float] | None) -> Any:
+    """A scan on the fixed grid. Its brain is drawn as bright as the fixed scan's, so that only shapes differ."""
     window = None
     if fixedWindow is not None:
         (dark, bright), theirs = brainRange(image, registered), brainRange(fixed, registered)
         black, white = dark + (np.array(fixedWindow) - theirs[0]) * (bright - dark) / (theirs[1] - theirs[0])
         window = max(black, min(dark, 0)), white  # the 0 beyond the moving scan stays black
-    return addVolume(image, _("CICTM warped"), window=window)
+    return addVolume(image, name, window=window)
 
 
 def addDisplacement(image: Image) -> Any:
     """From purple at 0 mm to yellow."""
     volume = addVolume(image, _("CICTM displacement"), window=(0, _scaleEnd(image, step=1)))
-    _colour(volume, "CICTM displacement colours", _PURPLE_TO_YELLOW)
+    _colour(volume, "CICTM displacement colours", colours.DISPLACEMENT)
     _addLegend(volume, _("Displacement after\nthe affine (mm)"), "%5.2f")
     return volume
 
@@ -53,8 +48,8 @@ def addLogJacobian(image: Image, affineLogVolume: float) -> Any:
     """Symmetric about white, which is no change beyond the affine's."""
     end = _scaleEnd(image, step=0.1)
     volume = addVolume(image, _("CICTM log-Jacobian"), window=(-end, end))
-    _colour(volume, "CICTM log-Jacobian colours", _BLUE_WHITE_RED)
-    title = _("Log-Jacobian after the affine\nRed: moving is larger\nFor absolute, add {offset}")
+    _colour(volume, "CICTM log-Jacobian colours", colours.LOG_JACOBIAN)
+    title = _("Log-Jacobian\nRed: moving larger\nAbsolute: add {offset}")
     _addLegend(volume, title.format(offset=f"{affineLogVolume:+.2f}"), "%+.2f")
     return volume
 
@@ -62,8 +57,17 @@ def addLogJacobian(image: Image, affineLogVolume: float) -> Any:
 def addMismatch(image: Image) -> Any:
     """On one scale for all results, and clear where the scans agree."""
     volume = addVolume(image, _("CICTM mismatch"), window=_MISMATCH_PCT)
-    _colour(volume, "CICTM mismatch colours", _TEAL_TO_YELLOW, clearBelow=_MISMATCH_PCT[0])
+    _colour(volume, "CICTM mismatch colours", colours.MISMATCH, clearBelow=_MISMATCH_PCT[0])
     _addLegend(volume, _("Mismatch (% of\nthe intensity range)"), "%5.1f")
+    return volume
+
+
+def addDifference(image: Image) -> Any:
+    """Symmetric about grey, which is no change."""
+    end = colours.DIFFERENCE_END_PCT
+    volume = addVolume(image, _("CICTM difference"), window=(-end, end))
+    _colour(volume, "CICTM difference colours", colours.DIFFERENCE)
+    _addLegend(volume, _("Difference (%)\nOrange: moving\nis brighter"), "%+5.0f")
     return volume
 
 
@@ -107,12 +111,12 @@ def _scaleEnd(image: Image, step: float) -> float:
     return step * max(1, math.ceil(np.percentile(magnitudes, 99) / step)) if magnitudes.size else step
 
 
-def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float = -_BEYOND_ANY_MAP) -> None:
+def _colour(volume: Any, name: str, scale: Sequence[colours.Colour], clearBelow: float = -_BEYOND_ANY_MAP) -> None:
     """One colour node per scale serves all results."""
     node = slicer.mrmlScene.GetFirstNode(name, "vtkMRMLProceduralColorNode")
     if node is None:
         ramp = vtk.vtkColorTransferFunction()
-        for position, colour in zip(np.linspace(0, 255, len(colours)), colours, strict=True):
+        for position, colour in zip(np.linspace(0, 255, len(scale)), scale, strict=True):
             ramp.AddRGBPoint(position, *colour)
         node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLProceduralColorNode", name)
         node.SetAndObserveColorTransferFunction(ramp)
@@ -123,16 +127,16 @@ def _colour(volume: Any, name: str, colours: Sequence[Colour], clearBelow: float
     display.ApplyThresholdOn()
 
 
-def _addLabel(image: Image, name: str, colourName: str, colour: Colour) -> Any:
-    colours = slicer.mrmlScene.GetFirstNode(colourName, "vtkMRMLColorTableNode")
-    if colours is None:
-        colours = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLColorTableNode", colourName)
-        colours.SetTypeToUser()
-        colours.SetNumberOfColors(2)
-        colours.SetColor(0, "Background", 0, 0, 0, 0)
-        colours.SetColor(1, "Marked", *colour, 1)
+def _addLabel(image: Image, name: str, colourName: str, colour: colours.Colour) -> Any:
+    table = slicer.mrmlScene.GetFirstNode(colourName, "vtkMRMLColorTableNode")
+    if table is None:
+        table = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLColorTableNode", colourName)
+        table.SetTypeToUser()
+        table.SetNumberOfColors(2)
+        table.SetColor(0, "Background", 0, 0, 0, 0)
+        table.SetColor(1, "Marked", *colour, 1)
     volume = addVolume(image, name, "vtkMRMLLabelMapVolumeNode")
-    volume.GetDisplayNode().SetAndObserveColorNodeID(colours.GetID())
+    volume.GetDisplayNode().SetAndObserveColorNodeID(table.GetID())
     return volume
 
 

@@ -8,11 +8,13 @@ import slicer
 from slicer.i18n import tr as _
 
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Inputs, Transforms
+from CICTMRegistrationLib.Scene import Inputs, Spaces, Transforms
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
+from CICTMRegistrationLib.Scene.Sampling import ancestors
 
 REPORT = "CICTM.Report"  # the library's report, as JSON
 RECORD = "CICTM.Record"  # as JSON: format, affine, the scans' footprints and the images' fingerprints
+PAGE = "CICTM.Page"  # the content of report.html
 FORMAT = 2
 TRANSFORMS, VOLUMES = ("forward", "inverse"), ("warped", "fixed_mask", "moving_mask")  # that have fingerprints
 
@@ -25,7 +27,8 @@ def reference(role: str) -> str:
 
 def fingerprint(image: Image) -> list[float]:
     """Numbers that an edit would change, and that saving and loading the scene does not."""
-    return [float(image.voxels.sum(dtype=float)), *image.grid.footprint()]
+    total = image.voxels.sum(dtype=float)
+    return [float(total if np.isfinite(total) else np.nansum(image.voxels, dtype=float)), *image.grid.footprint()]
 
 
 class Result:
@@ -41,8 +44,14 @@ class Result:
 
     @classmethod
     def all(cls) -> list["Result"]:
-        """Those in the scene, oldest first."""
-        return [cls(node) for node in slicer.util.getNodesByClass("vtkMRMLStorableNode") if node.GetAttribute(REPORT)]
+        """Those in the scene, oldest first. A clone of an anchor has its attributes, but refers to nothing."""
+        found = [cls(node) for node in slicer.util.getNodesByClass("vtkMRMLStorableNode") if node.GetAttribute(REPORT)]
+        return [result for result in found if any(map(result.node, ("fixed", "forward", "displacement")))]
+
+    @property
+    def page(self) -> str:
+        """The content of report.html."""
+        return self.anchor.GetAttribute(PAGE) or ""
 
     @property
     def isRegistration(self) -> bool:
@@ -74,8 +83,20 @@ class Result:
             raise Refusal(_("That needs a scan which has been deleted.") if role in Inputs.ROLES else _missing())
         return node
 
-    def add(self, node: Any, role: str | None = None) -> Any:
-        """Put a node in the result's folder, and give it back."""
+    def shown(self, role: str) -> Any:
+        """As `need`, for a volume that is to be drawn. Raises `Refusal` unless Slicer would draw it where it was."""
+        node = self.need(role)
+        if role in Inputs.ROLES:
+            self.scan(role)
+        above = set(ancestors(node))
+        if above & set(map(self.node, (*TRANSFORMS, "checked"))) or (above and role not in Inputs.ROLES):
+            raise Refusal(_("A volume of this view has been put under a transform. Take it out in the Data module."))
+        return node
+
+    def add(self, node: Any, role: str | None = None, on: str = "fixed") -> Any:
+        """Put a node, which lies `on` the fixed or the moving scan, in the result's folder, and give it back."""
+        if not node.IsA("vtkMRMLTransformNode") and (scan := self.node(on)):
+            Spaces.mark(node, scan)
         _hierarchy().CreateItem(self._folder(), node)
         if role is not None:
             self.anchor.SetNodeReferenceID(reference(role), node.GetID())
@@ -116,7 +137,7 @@ class Result:
     def essentials(self) -> dict[str, Image]:
         """The unchanged images from which all else follows, under the worker's names."""
         fields = {role: field for role in TRANSFORMS if (field := self.residual(role))}
-        return fields | {role: self.unchanged(role) for role in VOLUMES}
+        return fields | {role: self.unchanged(role) for role in (*VOLUMES, *self.report.get("extra_images", ()))}
 
     def _matches(self, role: str, image: Image | None) -> bool:
         expected = self._record.get("fingerprints", {}).get(role)

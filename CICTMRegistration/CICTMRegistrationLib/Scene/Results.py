@@ -1,17 +1,21 @@
 """Adding a new result to the scene."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
+from cictm.files.folder import EXTRA_IMAGES
 from CICTMRegistrationLib.Scene import Figures, Overlays
 from CICTMRegistrationLib.Scene.Images import Image, windowOf
 from CICTMRegistrationLib.Scene.Inputs import Choices
 from CICTMRegistrationLib.Scene.Result import (
     FORMAT,
+    PAGE,
     RECORD,
     REPORT,
     TRANSFORMS,
@@ -35,11 +39,14 @@ def add(
         "format": FORMAT,
         "affine": answer["affine"],
         "scans": {role: scan.grid.footprint() for role, scan in scans.items()},
-        "fingerprints": {role: fingerprint(images[role]) for role in TRANSFORMS + VOLUMES if role in images},
+        "fingerprints": {
+            role: fingerprint(images[role]) for role in TRANSFORMS + VOLUMES + EXTRA_IMAGES if role in images
+        },
     }
     table = Figures.addTable(report)
     table.SetAttribute(RECORD, json.dumps(record))
     table.SetAttribute(REPORT, json.dumps(report))
+    table.SetAttribute(PAGE, answer.get("page"))
     given = {"moving": choices.moving, "fixed": choices.fixed, "checked": checked}
     present = {role: node for role, node in given.items() if node and scene.IsNodePresent(node)}
     for role, node in present.items():
@@ -60,10 +67,14 @@ def add(
             ("inverse", np.linalg.inv(result.affine), _("CICTM fixed to moving")),
         ):
             result.add(addTransform(affine, images.pop(role, None), name), role)
-    makers = {
-        "warped": lambda image: Overlays.addWarped(
-            image, images["displacement"], scans["fixed"], windowOf(present.get("fixed"))
-        ),
+    window = windowOf(present.get("fixed"))
+    addScan = partial(Overlays.addScan, registered=images["displacement"], fixed=scans["fixed"], fixedWindow=window)
+    hidesChange = report.get("same_person") and report["reshaped"]
+    warpedName = _("CICTM warped (reshaped, not to be measured on)") if hidesChange else _("CICTM warped")
+    makers: dict[str, Callable[[Image], Any]] = {
+        "warped": partial(addScan, warpedName),
+        "rigid": partial(addScan, _("CICTM moved and turned only")),
+        "difference": Overlays.addDifference,
         "displacement": Overlays.addDisplacement,
         "log_jacobian": lambda image: Overlays.addLogJacobian(image, report["affine_log_volume"]),
         "mismatch": Overlays.addMismatch,
@@ -74,7 +85,7 @@ def add(
     }
     for role, make in makers.items():
         if role in images:
-            result.add(make(images.pop(role)), role)
+            result.add(make(images.pop(role)), role, on="moving" if role == "moving_mask" else "fixed")
     return result
 
 

@@ -21,6 +21,17 @@ def asLabelmaps(node: Any) -> Any:
     return segmentation
 
 
+def shownImages(node: Any) -> list[Image]:
+    """Boolean images, in a node's own space, that together mark every segment which is not switched off."""
+    # The copy must outlive the loop: as it is freed, it erases segments from the layers that they share.
+    segmentation, display, images = asLabelmaps(node), node.GetDisplayNode(), []
+    for layer, values in layersOf(segmentation):
+        shown = [value for name, value in values.items() if display is None or display.GetSegmentVisibility(name)]
+        image = imageOfLayer(layer)
+        images.append(Image(np.isin(image.voxels, shown), image.toRas))
+    return images
+
+
 def layersOf(segmentation: Any) -> list[tuple[Any, dict[str, int]]]:
     """Each label image that has voxels, with the value of each segment in it by ID. Segments may share one."""
     layers: dict[Any, dict[str, int]] = {}

@@ -6,10 +6,12 @@ from typing import Any
 import slicer
 
 from CICTMRegistrationLib.Scene import Derived, Layouts, Overlays
+from CICTMRegistrationLib.Scene.Images import addNode
 from CICTMRegistrationLib.Scene.Inputs import ROLES
 from CICTMRegistrationLib.Scene.Result import Result
 
 MAPS = ("displacement", "log_jacobian", "mismatch")
+ONE_PERSON = ("difference", "rigid")
 _ROOM_FOR_LEGENDS = 1.25
 _CHOSEN = "CICTM.View"
 _OWN_CROSSHAIR = "CICTM.Crosshair"
@@ -54,32 +56,45 @@ def jumpTo(ras: Sequence[float]) -> None:
         crosshair.SetAttribute(_OWN_CROSSHAIR, "shown")
 
 
-def edit(result: Result, role: str) -> Any:
+def correctOutline(result: Result, role: str) -> Any:
     """Open the fixed or moving brain's outline in the Segment Editor, over its scan. Gives the segmentation."""
-    result.scan(role)
-    scan, outline = result.need(role), Derived.outline(result, role)
+    return _edit(result.shown(role), Derived.outline(result, role))
+
+
+def drawOn(scan: Any, name: str) -> Any:
+    """Open a new segmentation with one empty segment in the Segment Editor, over a scan. Gives the segmentation."""
+    node = addNode("vtkMRMLSegmentationNode", name)
+    node.CreateDefaultDisplayNodes()
+    node.SetAndObserveTransformNodeID(scan.GetTransformNodeID())
+    node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
+    node.GetSegmentation().AddEmptySegment()
+    return _edit(scan, node)
+
+
+def _edit(scan: Any, segmentation: Any) -> Any:
     showLayers(scan)
-    outline.GetDisplayNode().RemoveAllViewNodeIDs()
-    outline.GetDisplayNode().SetVisibility(True)
+    segmentation.GetDisplayNode().RemoveAllViewNodeIDs()
+    segmentation.GetDisplayNode().SetVisibility(True)
     slicer.util.selectModule("SegmentEditor")
     editor = slicer.mrmlScene.GetSingletonNode("SegmentEditor", "vtkMRMLSegmentEditorNode")
-    editor.SetAndObserveSegmentationNode(outline)
+    editor.SetAndObserveSegmentationNode(segmentation)
     editor.SetAndObserveSourceVolumeNode(scan)
-    editor.SetSelectedSegmentID(outline.GetSegmentation().GetNthSegmentID(0))
-    return outline
+    editor.SetSelectedSegmentID(segmentation.GetSegmentation().GetNthSegmentID(0))
+    return segmentation
 
 
 def _inEveryView(result: Result, view: str, opacity: float, fit: bool) -> None:
-    base = result.node("warped") or result.need("fixed")
+    base = result.shown("warped" if result.node("warped") else "fixed")
     if view in ("fade", "flicker"):
-        result.scan("fixed")
-        showLayers(result.need("fixed"), result.need("warped"), opacity, fit=fit)
+        showLayers(result.shown("fixed"), result.shown("warped"), opacity, fit=fit)
+    elif view in ONE_PERSON:
+        showLayers(result.shown("fixed"), result.shown(view), opacity, fit=fit)
     elif view in MAPS:
-        showLayers(base, result.need(view), opacity, fit=fit)
+        showLayers(base, result.shown(view), opacity, fit=fit)
     elif view == "checkerboard":
         showLayers(Derived.checkerboard(result), fit=fit)
     elif view == "folds":
-        folds = result.need("folds") if result.report["quality"]["folded_voxels"] else None
+        folds = result.shown("folds") if result.report["quality"]["folded_voxels"] else None
         showLayers(base, label=folds, fit=fit)
         slicer.util.setSliceViewerLayers(labelOpacity=1.0)
     else:
@@ -89,12 +104,11 @@ def _inEveryView(result: Result, view: str, opacity: float, fit: bool) -> None:
 
 
 def _sideBySide(result: Result, opacity: float) -> None:
-    result.scan("fixed")
-    warped = result.need("warped")
-    layers = {column: (warped, result.need(column)) for column in ("log_jacobian", "displacement")}
+    warped = result.shown("warped")
+    layers = {column: (warped, result.shown(column)) for column in ("log_jacobian", "displacement")}
     layers |= {
         "moving": (Derived.aligned(result), None),
-        "fixed": (result.need("fixed"), None),
+        "fixed": (result.shown("fixed"), None),
         "warped": (warped, None),
     }
     _clear()
@@ -113,12 +127,12 @@ def _sideBySide(result: Result, opacity: float) -> None:
 
 def _outlines(result: Result) -> None:
     for role in ROLES:
-        result.scan(role)
+        result.shown(role)
     outlines = {role: Derived.outline(result, role).GetDisplayNode() for role in ROLES}
     _clear()
     Layouts.enter(Layouts.TWO_SCANS)
     for role, display in outlines.items():
-        views = [_fill(role + plane, result.need(role), None, 0) for plane in Layouts.PLANES]
+        views = [_fill(role + plane, result.shown(role), None, 0) for plane in Layouts.PLANES]
         display.RemoveAllViewNodeIDs()
         for view in views:
             display.AddViewNodeID(view.GetSliceNode().GetID())

@@ -1,11 +1,15 @@
 """The options that most users never need."""
 
+from collections.abc import Callable
+from functools import partial
+
 import ctk
 import qt
 from slicer.i18n import tr as _
 
 from cictm.settings import SMOOTHNESS_RANGE
-from CICTMRegistrationLib.Scene.Inputs import Choices
+from CICTMRegistrationLib.Scene import Views
+from CICTMRegistrationLib.Scene.Inputs import ROLES, Choices
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Widgets.Settings import Settings
 
@@ -15,13 +19,21 @@ _MASKS = ("vtkMRMLSegmentationNode", "vtkMRMLLabelMapVolumeNode", "vtkMRMLScalar
 class AdvancedSection:
     """Its title counts the options that are not at their default, since they act while it is folded."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, onViewsChanged: Callable[[], None]) -> None:
+        self._settings, self._onViewsChanged = settings, onViewsChanged
         self.widget, form = Controls.folded("advanced", _("Advanced"))
         controls = _controls()
         self._names = [control.widget.objectName for control in controls.values()]
+        about = _("Opens a new segmentation over this scan. Paint the region, come back, and click Register.")
+        self._draw = {
+            role: Controls.button(f"{role}Draw", _("Draw…"), about, partial(self._onDraw, role)) for role in ROLES
+        }
         for title, control in controls.items():
-            form.addRow(title, settings.bind(control))
+            widget = settings.bind(control)
+            if (role := widget.objectName.removesuffix("Exclude")) in self._draw:
+                widget = Controls.row(widget, self._draw[role])
+                self._draw[role].maximumWidth = self._draw[role].sizeHint.width()
+            form.addRow(title, widget)
         self._smoothness = controls[_("Smoothness:")].widget
         self._reset = Controls.button("reset", _("Restore defaults"), _("Undo every change here."), self._restore)
         form.addRow("", self._reset)
@@ -32,6 +44,13 @@ class AdvancedSection:
         self.widget.text = _("Advanced ({count} changed)").format(count=changed) if changed else _("Advanced")
         self._reset.enabled = changed > 0
         self._smoothness.enabled = self._settings["method"] == "refined"
+        for role, button in self._draw.items():
+            button.enabled = self._settings[role] is not None
+
+    def _onDraw(self, role: str) -> None:
+        scan = self._settings[role]
+        self._settings[f"{role}Exclude"] = Views.drawOn(scan, _("Left out of {scan}").format(scan=scan.GetName()))
+        self._onViewsChanged()
 
     def _restore(self) -> None:
         for name in self._names:

@@ -25,7 +25,7 @@ class Panel(slicer.util.VTKObservationMixin):
         super().__init__()
         self.settings, self.runner = Settings(self._onChoice), Runner(self._update)
         self.results = ResultSection(self.settings, self._update)
-        self._advanced = AdvancedSection(self.settings)
+        self._advanced = AdvancedSection(self.settings, self.results.refresh)
         self._use = UseSection(self.settings, self.runner, self.results)
         self._scans = self._scansForm()
         self._register = Controls.button("register", _("Register"), "", self.register)
@@ -57,6 +57,7 @@ class Panel(slicer.util.VTKObservationMixin):
     def register(self) -> None:
         """Start with the present choices."""
         steps = partial(Runs.register, self.runner.worker, self.settings.choices())
+        self.results.supersede()
         self.runner.start(steps, self.results.present, self.runner.status)
 
     def _scansForm(self) -> Any:
@@ -87,6 +88,7 @@ class Panel(slicer.util.VTKObservationMixin):
 
     def _onCheck(self) -> None:
         steps = partial(Runs.inspect, self.runner.worker, self.settings.choices())
+        self.results.supersede()
         self.runner.start(steps, self.results.present, self._checkProblem)
 
     def _onChoice(self) -> None:
@@ -117,3 +119,4 @@ class Panel(slicer.util.VTKObservationMixin):
         Controls.say(self._checkObstacle, obstacle or "")
         self._advanced.update()
         self._use.update()
+        self.results.retitle()

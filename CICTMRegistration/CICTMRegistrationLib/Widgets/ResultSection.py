@@ -25,14 +25,15 @@ class ResultSection(slicer.util.VTKObservationMixin):
     def __init__(self, settings: Settings, onChange: Callable[[], None]) -> None:
         super().__init__()
         self.result: Result | None = None
+        self._superseded = False
         self._all: list[Result] = []
         self._settings, self._onChange = settings, onChange
         self._menu = Controls.named(qt.QComboBox(), "results", _("The results in this scene, oldest first."))
         self._menu.minimumContentsLength = 20  # or a long name would widen the panel
         self._menu.sizeAdjustPolicy = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon
         self._menu.connect("activated(int)", lambda index: self.present(self._all[index]))
-        lines = [Controls.label(name) for name in ("verdict", "reasons", "foldCount", "pair")]
-        self._verdict, self._reasons, self._folds, self._pair = lines
+        lines = [Controls.label(name) for name in ("verdict", "reasons", "notes", "foldCount", "pair")]
+        self._verdict, self._reasons, self._notes, self._folds, self._pair = lines
         font = qt.QFont()
         font.setBold(True)
         self._verdict.setFont(font)
@@ -50,15 +51,28 @@ class ResultSection(slicer.util.VTKObservationMixin):
 
     def present(self, result: Result) -> None:
         """Describe a result, and show what matters most in it."""
-        self.result = result
+        self.result, self._superseded = result, False
         self.refresh()
         figures = result.report["quality"]
         if figures["folded_voxels"] and result.report.get("places"):
             self.views.show("folds", fit=True)
             self._goTo(0)
+        elif result.node("difference") is not None:
+            self.views.show("difference", fit=True)
         else:
             reshaped = figures["displacement_max_mm"] > 0.01 or result.node("warped") is None
             self.views.show("displacement" if reshaped else "fade", fit=True)
+
+    def supersede(self) -> None:
+        """Another run has been started, so the verdict on screen must not be taken for that one's."""
+        self._superseded = True
+        self.retitle()
+
+    def retitle(self) -> None:
+        """Say whether the result is about the scans that are chosen."""
+        nodes = [(self.result and self.result.node(role), self._settings[role]) for role in ROLES]
+        current = not self._superseded and all(own is None or own is chosen for own, chosen in nodes)
+        self.widget.title = _("Result") if current else _("Earlier result")
 
     def refresh(self, *_event: Any) -> None:
         """Follow the scene, without changing what the slice views show."""
@@ -84,6 +98,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
         report = result.report
         Controls.say(self._verdict, f"{_SIGNS[report['verdict']]} {Figures.verdict(report)}")
         Controls.say(self._reasons, "\n".join(f"• {reason}" for reason in report["reasons"]))
+        Controls.say(self._notes, "\n".join(report.get("notes", ())))
         Controls.say(self._folds, Figures.folds(report))
         nodes = {role: result.node(role) for role in (*ROLES, "checked")}
         names = {role: _("a deleted node") if node is None else node.GetName() for role, node in nodes.items()}
@@ -93,7 +108,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
             pair = _("Matched {moving} to {fixed}, on the GPU.")
         else:
             pair = _("Matched {moving} to {fixed}, on the CPU.")
-        Controls.say(self._pair, pair.format(**names))
+        Controls.say(self._pair, " ".join([pair.format(**names), *Figures.howMade(report)]))
         places = report.get("places", [])
         self._places.visible = bool(places)
         self._places.rowCount = len(places)
@@ -114,7 +129,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
         try:
             for each in ROLES:
                 self._settings[each] = self.result.need(each)
-            self._settings[f"{role}Mask"] = Views.edit(self.result, role)
+            self._settings[f"{role}Mask"] = Views.correctOutline(self.result, role)
             self.views.follow(self.result)
         except Refusal as refusal:
             Controls.say(self.views.meaning, str(refusal))

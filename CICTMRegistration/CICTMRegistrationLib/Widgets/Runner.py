@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import qt
+import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Steps import Outcome, Progress, Steps, Task
+from CICTMRegistrationLib.Steps import Outcome, Progress, Steps, Task, inPlainWords
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Work import Dependencies
 from CICTMRegistrationLib.Work.WorkerProcess import Worker
@@ -41,9 +41,9 @@ class Runner:
         self._setBusy(True)  # already, since the installers keep the window alive
         try:
             if needsWorker:
-                Dependencies.ensure()
-        except Refusal as refusal:
-            self._end(Outcome(problem=str(refusal)), onDone, problems)
+                Dependencies.ensure(self._announce)
+        except Exception as error:  # whatever it was, the panel must not stay locked
+            self._end(Outcome(problem=inPlainWords(error)), onDone, problems)
             return
         self._progress.value = 0
         self._running.visible = True
@@ -54,6 +54,10 @@ class Runner:
         """End any work, and keep nothing of it."""
         if self._task is not None:
             self._task.cancel()
+
+    def _announce(self, text: str) -> None:
+        Controls.say(self.status, text)
+        slicer.app.processEvents()  # the installer that follows may not let the window draw
 
     def _setBusy(self, busy: bool) -> None:
         self.busy = busy

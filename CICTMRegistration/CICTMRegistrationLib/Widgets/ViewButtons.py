@@ -15,9 +15,9 @@ from CICTMRegistrationLib.Widgets.Settings import Settings
 
 _PER_ROW = 3
 _FLICKER_MS = 600  # slow enough to be safe for people who are sensitive to flashing
-_FADING = ("fade", "side_by_side", *Views.MAPS)
+_FADING = ("fade", "side_by_side", *Views.MAPS, *Views.ONE_PERSON)
 _NEEDS = {"fade": "warped", "flicker": "warped", "checkerboard": "warped", "side_by_side": "warped"}
-_NEEDS |= {"outlines": "moving_mask"} | {view: view for view in (*Views.MAPS, "grid")}
+_NEEDS |= {"outlines": "moving_mask"} | {view: view for view in (*Views.MAPS, *Views.ONE_PERSON, "grid")}
 
 
 class ViewButtons:
@@ -26,13 +26,15 @@ class ViewButtons:
     def __init__(self, settings: Settings, onCorrect: Callable[[str], None]) -> None:
         self._result: Result | None = None
         self._views = _views()
-        self.names = list(self._views)
+        self.names = [view for view in self._views if view not in Views.ONE_PERSON]
         self._buttons: dict[str, Any] = {}
         grid = qt.QGridLayout()
-        for index, (view, (title, _meaning)) in enumerate(self._views.items()):
+        for view, (title, _meaning) in self._views.items():
             self._buttons[view] = Controls.button(view, title, "", partial(self._onClick, view))
             self._buttons[view].checkable = True
+        for index, view in enumerate(self.names):
             grid.addWidget(self._buttons[view], index // _PER_ROW, index % _PER_ROW)
+        self._onePerson = Controls.row(*(self._buttons[view] for view in Views.ONE_PERSON))
 
         slider = Controls.named(qt.QSlider(qt.Qt.Horizontal), "opacity", _("How strongly the upper layer is drawn."))
         slider.maximum = 100
@@ -53,6 +55,7 @@ class ViewButtons:
         self.widget = qt.QWidget()
         column = qt.QVBoxLayout(self.widget)
         column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self._onePerson)
         column.addLayout(grid)
         for part in (self._fading, self.meaning, self._correcting):
             column.addWidget(part)
@@ -74,8 +77,9 @@ class ViewButtons:
             button.toolTip = meanings[view] if button.enabled else _("This result has nothing to show here.")
             button.checked = view == shown
         self._fading.visible, self._correcting.visible = shown in _FADING, shown == "outlines"
-        Controls.say(self._below, _("Fixed") if shown == "fade" else _("Scan"))
-        Controls.say(self._above, _("Warped") if shown == "fade" else _("Map"))
+        self._onePerson.visible = bool(result.report.get("extra_images"))
+        Controls.say(self._below, _("Fixed") if shown in ("fade", "rigid") else _("Scan"))
+        Controls.say(self._above, {"fade": _("Warped"), "rigid": _("Moving")}.get(shown or "", _("Map")))
         Controls.say(self.meaning, meanings.get(shown or "", ""))
 
     def show(self, view: str, fit: bool = False) -> None:
@@ -114,6 +118,11 @@ class ViewButtons:
 def _views() -> dict[str, tuple[str, str]]:
     """For each view, its title and how to read it."""
     return {
+        "difference": (
+            _("Difference"),
+            _("What changed, with neither scan reshaped. Orange: brighter in the moving scan. Blue: darker in it."),
+        ),
+        "rigid": (_("Fade without reshaping"), _("The moving scan, only moved and turned. Measure on this one.")),
         "fade": (_("Fade"), _("Move the slider to and fro. Where the scans are aligned, edges stay in place.")),
         "flicker": (_("Flicker"), _("The fixed and the warped scan take turns. Whatever jumps is not aligned.")),
         "checkerboard": (

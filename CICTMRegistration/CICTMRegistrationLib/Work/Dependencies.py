@@ -3,6 +3,7 @@
 import importlib
 import logging
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -35,16 +36,16 @@ def missing() -> list[Requirement]:
     ]
 
 
-def ensure() -> None:
+def ensure(announce: Callable[[str], None]) -> None:
     """Return once everything is installed, asking before anything is downloaded; otherwise raise `Refusal`."""
     needed = {requirement.name: requirement for requirement in missing()}
     if needed:
-        _install(needed)
+        _install(needed, announce)
     if _installedVersion("numpy") != np.__version__:
         raise Refusal(_("NumPy has been replaced. Save your work, restart Slicer, and try again."))
 
 
-def _install(needed: dict[str, Requirement]) -> None:
+def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) -> None:
     # Only an Intel Mac asks for an older NumPy than Slicer's.
     olderNumpy = "numpy" in needed and any(bound.operator == "<" for bound in needed["numpy"].specifier)
     kept = [name for name in SLICERS_OWN if not (name == "numpy" and olderNumpy)]
@@ -69,6 +70,7 @@ def _install(needed: dict[str, Requirement]) -> None:
         )
     if not slicer.util.confirmOkCancelDisplay(question):
         raise Refusal(_("Nothing was installed. CICTM cannot work without its packages, and will ask again."))
+    announce(_("Installing Python packages. This takes several minutes, in which Slicer may not respond…"))
     try:
         # torch goes first, or pip would fetch a build for deepbet without regard to the graphics card.
         if torch := needed.pop("torch", None):

@@ -57,7 +57,7 @@ def checkExport(result: Result, destination: Path) -> bool:
     storage = slicer.util.getNodesByClass("vtkMRMLStorageNode")
     loaded = [Path(node.GetFullNameFromFileName()) for node in storage if node.GetFileName()]
     try:
-        resultFolder.check_destination(destination, loaded)
+        resultFolder.check_destination(destination, loaded, report=result.report)
     except InputError as error:
         raise Refusal(str(error)) from None
     return resultFolder.read_report(destination) is not None
@@ -67,6 +67,7 @@ def export(worker: Worker, result: Result, destination: Path) -> Steps[Path]:
     """Write the folder that `cictm register` writes, whole or not at all."""
     images: dict[str, Any] = {}
     options = {"affine": result.affine.tolist(), "report": result.report, "destination": str(destination)}
+    options["page"] = result.page
     with worker.folder() as folder:
         for name, image in result.essentials().items():
             images |= _write({name: image}, folder)

@@ -65,10 +65,15 @@ def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     assert isinstance(outputs, Computed)
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
     makers: Makers = {name: partial(outputs.image, name) for name in ("warped", "fixed_mask", "moving_mask")}
-    if report["settings"]["method"] in ("refined", "network"):
-        forward, inverse = outputs.solved.transforms
+    if report["extra_images"]:
+        makers |= {
+            "rigid": partial(outputs.image, "rigid"),
+            "difference": lambda: _clear_at_0(outputs.image("difference")),
+        }
+    if report["reshaped"]:
+        forward, inverse = outputs.alignment.solved.transforms
         makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
-    return _answer(folder, outputs.review, makers, report)
+    return _answer(folder, outputs.review, makers, report) | {"page": outputs.page(report)}
 
 
 def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
@@ -87,7 +92,9 @@ def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
         Transform(matrix, images.pop(name)) if name in images else Transform.linear(matrix)
         for name, matrix in (("forward", affine), ("inverse", np.linalg.inv(affine)))
     )
-    restore(TransformPair(forward, inverse), images, options["report"]).save(options["destination"])
+    if "difference" in images:
+        images["difference"].data.nan_to_num_()
+    restore(TransformPair(forward, inverse), images, options["report"], options["page"]).save(options["destination"])
     return {}
 
 
@@ -123,6 +130,10 @@ def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]
     matrices = threads.side_by_side(*(partial(write, name) for name in makers))
     affine = _flipped(review.forward.affine).tolist()
     return {"images": dict(zip(makers, matrices, strict=True)), "report": report, "affine": affine}
+
+
+def _clear_at_0(image: Volume) -> Volume:
+    return Volume(image.data.masked_fill(image.data == 0, torch.nan), image.grid)
 
 
 def _for_the_scene(volume: Volume, *, is_label: bool) -> np.ndarray:

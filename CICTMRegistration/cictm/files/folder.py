@@ -18,6 +18,8 @@ FORMAT = 1
 REPORT = "report.json"
 AFFINE = "affine.tfm"
 IMAGES = ("forward", "inverse", "warped", "log_jacobian", "displacement", "fixed_mask", "moving_mask")
+EXTRA_IMAGES = ("rigid", "difference")  # of one person's two scans
+PAGE = "report.html"
 _PARTIAL_PREFIX = ".cictm-partial-"
 _EARLIER = ".cictm-earlier"
 _INCOMING = "incoming.txt"  # in that folder: which new files to take out again, should the swap not finish
@@ -37,17 +39,33 @@ def suffix_in(folder: Path) -> str:
     return ".nii" if (folder / "forward.nii").exists() and not (folder / "forward.nii.gz").exists() else ".nii.gz"
 
 
-def _names(suffix: str) -> list[str]:
-    return [REPORT, AFFINE, *(f"{image}{suffix}" for image in IMAGES)]
+def images_of(report: dict) -> list[str]:
+    """The names of a result's images."""
+    return [*IMAGES, *(name for name in EXTRA_IMAGES if name in report.get("extra_images", ()))]
+
+
+def has_page(report: dict) -> bool:
+    """Results from before `extra_images` have none, so a file of that name beside them is the user's."""
+    return "extra_images" in report
+
+
+def _names(suffix: str, report: dict) -> list[str]:
+    return [REPORT, AFFINE, *[PAGE] * has_page(report), *(f"{image}{suffix}" for image in images_of(report))]
 
 
 def _result_in(folder: Path) -> list[str]:
     """The files of the result that a folder holds, report first."""
-    return [name for name in _names(suffix_in(folder)) if (folder / name).exists()] if read_report(folder) else []
+    report = read_report(folder)
+    return [name for name in _names(suffix_in(folder), report) if (folder / name).exists()] if report else []
 
 
-def check_destination(folder: Path, inputs: Iterable[Path], suffix: str = ".nii.gz") -> None:
-    """Refuse a folder that cannot be written, or where a result would replace an input or somebody else's file."""
+def check_destination(
+    folder: Path, inputs: Iterable[Path], suffix: str = ".nii.gz", report: dict | None = None
+) -> None:
+    """Refuse a folder that cannot be written, or where a result would replace an input or somebody else's file.
+
+    Without the result's `report`, only the files that every new result has are considered.
+    """
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise InputError(f"The output folder {str(folder)!r} cannot be made: {str(existing)!r} is a file.")
@@ -55,7 +73,8 @@ def check_destination(folder: Path, inputs: Iterable[Path], suffix: str = ".nii.
         raise InputError(f"The output folder {str(folder)!r} cannot be written: permission denied.")
     _restore_earlier(folder)
     earlier = _result_in(folder)
-    others = [folder / name for name in _names(suffix) if name not in earlier and (folder / name).exists()]
+    possible = _names(suffix, report or {"extra_images": []})
+    others = [folder / name for name in possible if name not in earlier and (folder / name).exists()]
     for source in filter(Path.exists, inputs):
         if any(source.samefile(path) for path in (*others, *(folder / name for name in earlier))):
             raise InputError(f"The result would overwrite the input {str(source)!r}; choose another output folder.")

@@ -1,12 +1,13 @@
 """From a scan as it was read to a brain that is ready to be registered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cictm.errors import InputError
 from cictm.geometry import Grid, Volume
 from cictm.preprocessing import intensity
+from cictm.preprocessing.appearance import Appearance, appearance
 from cictm.preprocessing.gaps import find_gaps
 from cictm.preprocessing.mask import background_level, find_brain
 from cictm.preprocessing.pose import Pose, brain_pose, coarse_pose, header_pose
@@ -26,6 +27,12 @@ class Brain:
     mask_source: str  # given, stripped, deepbet, template or foreground
     points: np.ndarray  # [n, 3], every 4 mm throughout the mask
     pose: Pose
+    appearance: Appearance
+    excluded_ml: float
+
+    def without_surroundings(self) -> "Brain":
+        """Missing outside the mask, so that two masks' edges, which never quite agree, do not pull on each other."""
+        return replace(self, pyramid=self.pyramid.without(Volume(1 - self.mask.data, self.mask.grid)))
 
     @property
     def volume_ml(self) -> float:
@@ -38,9 +45,10 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
 
     `mask` (non-zero is brain) and `exclude` (non-zero counts as missing) may be on any grid in its world.
     """
-    scan = scan.coarsened(1)
+    given, scan = scan, scan.coarsened(1)
     excluded = None if exclude is None else _excluded(exclude, scan.grid, role)
-    scan = Volume.from_array(scan.array - np.float32(background_level(scan)), scan.grid)
+    background = background_level(scan)
+    scan = Volume.from_array(scan.array - np.float32(background), scan.grid)
     start = coarse_pose(scan) if mask is None else None
     if mask is None:
         inside, source = find_brain(scan, start)
@@ -63,7 +71,11 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     if start is not None and (gaps := find_gaps(region, start)):
         pyramid = pyramid.without(gaps)
     pose = Pose(header_pose(points), score=0.0) if start is None else brain_pose(pyramid, start)
-    return Brain(pyramid, region, source, points, pose)
+    looks = appearance(
+        given, scan.array[window][healthy.array > 0][::29] + background, background, pyramid, pose.matrix
+    )
+    left_out = 0 if excluded is None else np.count_nonzero(excluded & inside) * grid.voxel_volume / 1000
+    return Brain(pyramid, region, source, points, pose, looks, round(float(left_out), 2))
 
 
 def _excluded(exclude: Volume, grid: Grid, role: str) -> np.ndarray:

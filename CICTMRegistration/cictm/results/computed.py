@@ -1,6 +1,7 @@
 """The images and the report of a registration that has just run."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,74 +13,107 @@ import SimpleITK as sitk
 import torch
 
 import cictm
-from cictm.files.folder import FORMAT
-from cictm.geometry import Frames, Grid, Volume
+from cictm.alignment import Alignment
+from cictm.files.folder import EXTRA_IMAGES, FORMAT
+from cictm.geometry import Volume
 from cictm.geometry.affines import log_volume, move
-from cictm.network import Prediction
 from cictm.preprocessing import Brain
-from cictm.refinement import Solved
-from cictm.results import quality
+from cictm.results import quality, verdict
+from cictm.results.difference import difference
 from cictm.results.review import Review
-from cictm.results.verdict import NOTICE, judge
 
 
 @dataclass(frozen=True)
 class Computed:
-    """`moving` is the scan as it was read; `brains` are the fixed and the moving one; `record` goes into the report."""
+    """`scans` are the fixed and the moving one as they were read; `record` goes into the report."""
 
-    solved: Solved
-    fixed_grid: Grid
-    moving: Volume
-    brains: tuple[Brain, Brain]
-    frames: Frames
-    prediction: Prediction | None
+    alignment: Alignment
+    scans: Sequence[Volume]
     record: dict[str, Any]
 
     @cached_property
     def review(self) -> Review:
         """The maps and the worst places, with the folds of both directions."""
-        (forward, inverse), (forward_jacobians, inverse_jacobians) = self.solved.transforms, self.solved.jacobians
+        solved, (fixed, moving) = self.alignment.solved, self.alignment.brains
+        (forward, inverse), (forward_jacobians, inverse_jacobians) = solved.transforms, solved.jacobians
         folded = np.flatnonzero(inverse_jacobians.data[1].numpy() <= 0)
         z, y, x = np.unravel_index(folded, inverse.residual.grid.shape)
         points = move(inverse.residual.grid.matrix, np.column_stack([x, y, z]))
         in_fixed = move(inverse.affine, points + inverse.residual.data.numpy()[:, z, y, x].T)
-        return Review(forward, forward_jacobians, self.fixed_grid, *self.brains, in_fixed)
+        return Review(forward, forward_jacobians, self.scans[0].grid, fixed, moving, in_fixed)
 
     def image(self, name: str) -> Volume:
-        """One of `folder.IMAGES`. Fields are in LPS mm over their own scan; maps are on the fixed grid."""
-        forward, inverse = self.solved.transforms
-        fixed, moving = self.fixed_grid.without_shear(), self.moving.grid.without_shear()
+        """One of `folder.images_of`. Fields are in LPS mm over their own scan; maps are on the fixed grid."""
+        (forward, inverse), brains = self.alignment.solved.transforms, self.alignment.brains
+        fixed, moving = (scan.grid.without_shear() for scan in self.scans)
+        if name in EXTRA_IMAGES and self._change is not None:
+            return self.scans[1].on(fixed, self._change[0]) if name == "rigid" else self._change[1].on(fixed)
         makers = {
-            "forward": lambda: forward.displacement_on(self.fixed_grid.field_grid()),
-            "inverse": lambda: inverse.displacement_on(self.moving.grid.field_grid()),
-            "warped": lambda: forward.pull(self.moving, fixed),
+            "forward": lambda: forward.displacement_on(self.scans[0].grid.field_grid()),
+            "inverse": lambda: inverse.displacement_on(self.scans[1].grid.field_grid()),
+            "warped": lambda: forward.pull(self.scans[1], fixed),
             "log_jacobian": lambda: self.review.log_jacobian(fixed),
             "displacement": lambda: self.review.displacement(fixed),
-            "fixed_mask": lambda: Volume.from_array(self.brains[0].mask.on(fixed).array > 0.5, fixed),
-            "moving_mask": lambda: Volume.from_array(self.brains[1].mask.on(moving).array > 0.5, moving),
+            "fixed_mask": lambda: Volume.from_array(brains[0].mask.on(fixed).array > 0.5, fixed),
+            "moving_mask": lambda: Volume.from_array(brains[1].mask.on(moving).array > 0.5, moving),
         }
         return makers[name]()
 
     def report(self) -> dict[str, Any]:
         """The content of report.json. It names no file and copies nothing from a header."""
-        figures = quality.of_registration(self.solved, self.review, self.brains[1])
-        scans = {
-            role: {"mask": brain.mask_source, "brain_ml": brain.volume_ml, "template_match": round(brain.pose.score, 3)}
-            for role, brain in zip(("fixed", "moving"), self.brains, strict=True)
+        alignment, (fixed, moving) = self.alignment, self.alignment.brains
+        relation, prediction = alignment.relation, alignment.prediction
+        figures = quality.of_registration(alignment.solved, self.review, moving)
+        findings = {
+            "same_person": relation.same_person,
+            "contrasts_differ": relation.contrasts_differ,
+            "reshaped": alignment.reshaped,
+            "affine_log_volume": log_volume(alignment.frames.affine),
+            "quality": figures | {"pattern": round(relation.pattern, 3), "polarity": round(relation.polarity, 3)},
+            "fixed": _described(fixed),
+            "moving": _described(moving),
         }
-        verdict, reasons = judge(figures, scans, deformable=self.record["settings"]["method"] in ("refined", "network"))
-        raw = self.prediction and quality.of_raw_fields(self.prediction, self.brains[0].mask, self.frames)
+        judged, reasons = verdict.judge(findings)
         libraries = {module.__name__: str(module.__version__) for module in (cictm, torch, numba, np, nibabel, sitk)}
         return {
             "format": FORMAT,
-            "verdict": verdict,
+            "verdict": judged,
             "reasons": reasons,
-            "notice": NOTICE,
-            "affine_log_volume": log_volume(self.frames.affine),
-            "quality": figures,
+            "notes": list(verdict.notes(findings, self.record["settings"]["method"])),
+            "notice": verdict.NOTICE,
+            **findings,
             "places": self.review.worst_places(),
-            "network_raw": raw,
-            **scans,
+            "extra_images": list(EXTRA_IMAGES) if self._has_change else [],
+            "network_raw": prediction and quality.of_raw_fields(prediction, fixed.mask, alignment.frames),
             **self.record,
             "versions": libraries | {"python": platform.python_version()},
         }
+
+    def page(self, report: dict[str, Any]) -> str:
+        """The content of report.html."""
+        from cictm.results import page  # its libraries need not be loaded for the transforms alone
+
+        return page.render(report, self.review, self.scans[0], self.scans[1], self._change)
+
+    @property
+    def _has_change(self) -> bool:
+        """A difference between two contrasts would show the contrasts."""
+        return self.alignment.relation.same_person and not self.alignment.relation.contrasts_differ
+
+    @cached_property
+    def _change(self) -> tuple[np.ndarray, Volume] | None:
+        rigid = self.alignment.rigid
+        if rigid is None or not self._has_change:
+            return None
+        return rigid, difference(self.scans[0], self.scans[1], rigid, self.alignment.brains[0].mask)
+
+
+def _described(brain: Brain) -> dict[str, Any]:
+    return {
+        "mask": brain.mask_source,
+        "brain_ml": brain.volume_ml,
+        "excluded_ml": brain.excluded_ml,
+        "template_match": round(brain.pose.score, 3),
+        "looks_like": brain.appearance.kind,
+        "like_t1": round(brain.appearance.like_t1, 3),
+    }

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import cictm
 from cictm import resources
+from cictm.alignment import Alignment
 from cictm.network import NetworkConfig, Weights
 from cictm.settings import Settings
 
@@ -18,23 +19,26 @@ _MASKS = {
 }
 
 
-def of_registration(settings: Settings, weights: Weights | None, mask_sources: Iterable[str], excludes: bool) -> str:
-    """The paragraph in a registration's report. `mask_sources` are as in `Brain.mask_source`."""
+def of_registration(settings: Settings, weights: Weights | None, alignment: Alignment) -> str:
+    """The paragraph in a registration's report. `weights` are None unless the network ran."""
+    rigid = not alignment.reshaped and settings.method != "affine"
     sentences = [
         f"Scans were registered with CICTM {cictm.__version__}.",
-        of_preprocessing(mask_sources),
-        f"The pair was aligned by a symmetric {'rigid' if settings.method == 'rigid' else 'affine'} fit that "
+        of_preprocessing(brain.mask_source for brain in alignment.brains),
+        f"The pair was aligned by a symmetric {'rigid' if rigid else 'affine'} fit that "
         "maximised squared local correlation.",
     ]
     if settings.initial:
         sentences.append("A transform supplied by the user was among that fit's starting points.")
-    if excludes:
+    if any(brain.excluded_ml for brain in alignment.brains):
         sentences.append("Regions marked by the user were left out of every comparison of the pair.")
+    if alignment.reshaped and alignment.relation.contrasts_differ:
+        sentences.append("As the contrasts differed, one scan's intensities were then mapped to the other's means.")
     if weights:
         sentences.append(of_network(weights))
-    if settings.method == "refined":
+    if alignment.reshaped and settings.method == "refined":
         sentences.append(of_refinement(settings.smoothness, after_network=weights is not None))
-    if settings.method == "network":
+    if alignment.reshaped and settings.method == "network":
         sentences.append(
             "Unlike in the paper, the two predicted fields were merged into one and smoothed wherever it folded, "
             "and both directions were solved from it numerically."

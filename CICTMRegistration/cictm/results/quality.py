@@ -11,6 +11,8 @@ from cictm.refinement import Solved
 from cictm.results import maps
 from cictm.results.review import Review
 
+_CLEAR_MISMATCH_PCT = 12
+
 
 def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
     """Folds are counted throughout all `jacobians`. The rest is sampled every 2 mm, in the fixed brain."""
@@ -21,6 +23,7 @@ def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
         "folded_voxels": sum(np.count_nonzero(each.data[1].numpy() <= 0) for each in jacobians),
         "folded_mm3": sum(each.data[2].numpy().sum() * each.grid.voxel_volume for each in jacobians),
         "sd_log_jacobian": logs.std(),
+        "extreme_volume_pct": 100 * np.mean(np.abs(logs) > np.log(4)),
         "displacement_mean_mm": moves.mean(),
         "displacement_max_mm": moves.max(),
         "affine_scale_min": stretches.min(),
@@ -28,6 +31,8 @@ def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
     }
     if review.moving is not None:
         figures["correlation"] = maps.correlation(*(image.array[inside] for image in review.compared))
+        compared = review.mismatch(review.grid).array[inside & review.present]
+        figures["mismatch_pct"] = 100 * np.count_nonzero(compared > _CLEAR_MISMATCH_PCT) / max(len(compared), 1)
     return _rounded(figures)
 
 

@@ -22,10 +22,13 @@ class Outputs(Protocol):
     """Where a result's images and report come from."""
 
     def image(self, name: str) -> Volume:
-        """One of `folder.IMAGES`, as its file holds it."""
+        """One of `folder.images_of`, as its file holds it."""
 
     def report(self) -> dict[str, Any]:
         """The content of report.json."""
+
+    def page(self, report: dict[str, Any]) -> str:
+        """The content of report.html."""
 
 
 class Registration:
@@ -83,6 +86,16 @@ class Registration:
         return self._itk_image("moving_mask")
 
     @cached_property
+    def rigid(self) -> sitk.Image | None:
+        """For one person's two scans in one contrast: the moving scan on the fixed grid, only moved and turned."""
+        return self._itk_image("rigid") if "rigid" in result_folder.images_of(self.report) else None
+
+    @cached_property
+    def difference(self) -> sitk.Image | None:
+        """For the same: `rigid` minus the fixed scan, in % of the brain's intensity range, and 0 outside the brain."""
+        return self._itk_image("difference") if "difference" in result_folder.images_of(self.report) else None
+
+    @cached_property
     def report(self) -> dict[str, Any]:
         """The verdict, its reasons, the quality figures and how the result was made, as in report.json."""
         with thread_owner.limited_to(self._threads):
@@ -94,13 +107,18 @@ class Registration:
         Without `compress`, the images are `.nii` instead of `.nii.gz`.
         """
         folder, suffix = as_path(folder), ".nii.gz" if compress else ".nii"
-        result_folder.check_destination(folder, self._inputs, suffix)
+        result_folder.check_destination(folder, self._inputs, suffix, self.report)
         report = json.dumps(self.report, indent=2, allow_nan=False)
         with thread_owner.limited_to(self._threads), result_folder.replacing(folder) as target:
             thread_owner.side_by_side(
-                *(partial(self._write, name, target / f"{name}{suffix}") for name in result_folder.IMAGES)
+                *(
+                    partial(self._write, name, target / f"{name}{suffix}")
+                    for name in result_folder.images_of(self.report)
+                )
             )
             itk.write_affine(self._transforms.forward.affine, target / result_folder.AFFINE)
+            if result_folder.has_page(self.report):
+                (target / result_folder.PAGE).write_text(self.outputs.page(self.report), encoding="utf-8")
             (target / result_folder.REPORT).write_text(report + "\n", encoding="utf-8")
 
     def _write(self, name: str, path: Path) -> None:

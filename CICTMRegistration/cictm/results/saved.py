@@ -25,12 +25,16 @@ class _Saved:
 
     images: dict[str, Volume]
     content: dict[str, Any]
+    html: str
 
     def image(self, name: str) -> Volume:
         return self.images[name]
 
     def report(self) -> dict[str, Any]:
         return self.content
+
+    def page(self, report: dict[str, Any]) -> str:
+        return self.html
 
 
 def load(folder: str | os.PathLike[str]) -> Registration:
@@ -43,19 +47,20 @@ def load(folder: str | os.PathLike[str]) -> Registration:
         raise InputError(f"The result in {str(folder)!r} has format {report['format']}, which needs a newer CICTM.")
     suffix = result_folder.suffix_in(folder)
     try:
-        images = {name: read_written(folder / f"{name}{suffix}") for name in result_folder.IMAGES}
+        images = {name: read_written(folder / f"{name}{suffix}") for name in result_folder.images_of(report)}
         affine = itk.read_affine(folder / result_folder.AFFINE)
+        page = (folder / result_folder.PAGE).read_text(encoding="utf-8") if result_folder.has_page(report) else ""
     except (OSError, EOFError, ValueError, zlib.error, ImageFileError):
         raise InputError(f"The result in {str(folder)!r} has missing or damaged files.") from None
     transforms = TransformPair(
         Transform.from_displacement(affine, images["forward"]),
         Transform.from_displacement(np.linalg.inv(affine), images["inverse"]),
     )
-    return Registration(transforms, _Saved(images, report))
+    return Registration(transforms, _Saved(images, report, page))
 
 
-def restore(transforms: TransformPair, images: dict[str, Volume], report: dict[str, Any]) -> Registration:
-    """A whole result again, from its transforms, its report, and the images warped, fixed_mask and moving_mask."""
+def restore(transforms: TransformPair, images: dict[str, Volume], report: dict[str, Any], page: str) -> Registration:
+    """A whole result again, from its transforms, its report and page, and all its images but fields and maps."""
     forward, fixed = transforms.forward, images["warped"].grid
 
     def saved_field(transform: Transform, scan: Grid) -> Volume:
@@ -69,4 +74,4 @@ def restore(transforms: TransformPair, images: dict[str, Volume], report: dict[s
         "log_jacobian": lambda: maps.log_jacobian(forward.residual.jacobians()).on(fixed),
         "displacement": lambda: maps.lengths(forward.residual).on(fixed),
     }
-    return Registration(transforms, _Saved(images | {name: make() for name, make in makers.items()}, report))
+    return Registration(transforms, _Saved(images | {name: make() for name, make in makers.items()}, report, page))

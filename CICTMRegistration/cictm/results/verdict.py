@@ -1,51 +1,93 @@
-"""From quality figures to `pass`, `check` or `fail`, with reasons in plain words."""
+"""From a report's findings to `pass`, `check` or `fail`, with reasons in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+Findings = Mapping[str, Any]
 
 NOTICE = "For research use, not for diagnosis. Tested on adult brain MRI."
 BRAINLIKE = 0.3  # template match: real brains of any contrast score 0.4 to 0.6
+_ROLES = ("fixed", "moving")
 
 
-def judge(figures: dict[str, float], scans: dict[str, dict[str, Any]], *, deformable: bool) -> tuple[str, list[str]]:
-    """The verdict and its reasons, worst first, from the report's `quality`, `fixed` and `moving` parts."""
-    failures, doubts = list(_failures(figures, scans)), list(_doubts(figures, scans, deformable))
+def judge(findings: Findings) -> tuple[str, list[str]]:
+    """The verdict and its reasons, worst first. `findings` are the parts of the report that describe the pair."""
+    failures = list(_failures(findings))
+    doubts = [doubt for role in _ROLES for doubt in _doubts_about_scan(role, findings)] + list(_doubts(findings))
     return "fail" if failures else "check" if doubts else "pass", failures + doubts
 
 
+def notes(findings: Findings, method: str) -> Iterator[str]:
+    """What the user should know, although it is no fault."""
+    if not findings["same_person"]:
+        return
+    if findings["reshaped"]:
+        yield (
+            "The scans appear to be of one person. Reshaping can hide a real change, so do not measure on the warped "
+            "scan: look at the rigid alignment and its difference image first."
+        )
+    elif method in ("refined", "network"):
+        yield "The scans appear to be of one person, in different contrasts, so they were only moved and turned."
+    else:
+        yield "The scans appear to be of one person."
+
+
 def judge_folds(figures: dict[str, float], *, mirrors: bool) -> tuple[str, list[str]]:
-    """The same for a mapping that another program made. Its alignment is not judged, so it never passes."""
+    """The verdict on a mapping that another program made. Its alignment is not vouched for, so it never passes."""
     in_brain, outside = figures["folded_voxels_in_brain"], figures["folded_voxels"] - figures["folded_voxels_in_brain"]
     failures = ["The transform mirrors the scan: it swaps left and right."] if mirrors else []
     if in_brain:
         failures.append(f"The warp folds over itself in {in_brain:.0f} voxels of the brain.")
     doubts = [f"The warp folds over itself in {outside:.0f} voxels outside the brain."] if outside else []
-    return "fail" if failures else "check", [*failures, *doubts, "Whether the scans are aligned was not judged."]
+    if figures.get("correlation", 1) < 0.35:
+        doubts.append(
+            "The scans do not match under this transform. Unless their contrasts differ, "
+            "it may be the inverse, or lack a part such as its affine."
+        )
+    else:
+        doubts.append("Whether the scans are aligned was not judged.")
+    return "fail" if failures else "check", failures + doubts
 
 
-def _failures(figures: dict[str, float], scans: dict[str, dict[str, Any]]) -> Iterator[str]:
+def _failures(findings: Findings) -> Iterator[str]:
+    figures = findings["quality"]
     if figures["folded_voxels"]:
         yield f"The warp folds over itself in {figures['folded_voxels']:.0f} voxels."
     if figures["mask_overlap"] < 0.7:
         yield "The two brains do not lie on each other."
-    if figures["correlation"] < 0.75 and min(scan["template_match"] for scan in scans.values()) < BRAINLIKE:
+    if figures["correlation"] < 0.75 and min(findings[role]["template_match"] for role in _ROLES) < BRAINLIKE:
         yield "The scans do not show the same anatomy."
     if figures["affine_scale_max"] > 2 * figures["affine_scale_min"]:
         yield "One scan had to be stretched far more than any head differs from another."
 
 
-def _doubts(figures: dict[str, float], scans: dict[str, dict[str, Any]], deformable: bool) -> Iterator[str]:
-    for role, scan in scans.items():
-        if scan["template_match"] < BRAINLIKE:
-            yield f"The {role} scan was not recognised as a brain."
-        if scan["mask"] == "template":
-            yield f"The brain's outline in the {role} scan is only an estimate; look at its mask."
-    if 0.7 <= figures["mask_overlap"] < (0.92 if deformable else 0.85):
+def _doubts_about_scan(role: str, findings: Findings) -> Iterator[str]:
+    scan = findings[role]
+    if scan["looks_like"] == "labels":
+        yield f"The {role} scan looks like a label map or a drawing, not like an MRI scan."
+    elif scan["looks_like"] == "ct":
+        yield f"The {role} scan looks like CT, on which CICTM was never tested."
+    elif scan["template_match"] < BRAINLIKE:
+        yield f"The {role} scan was not recognised as a brain."
+    elif scan["looks_like"] != "t1" and not findings["same_person"]:
+        yield f"The {role} scan does not look T1-weighted. Between two people, other contrasts align less exactly."
+    if scan["mask"] == "template":
+        yield f"The brain's outline in the {role} scan is only an estimate; look at its mask."
+    if not 800 <= scan["brain_ml"] <= 2200:
+        yield (
+            f"The brain in the {role} scan measures {scan['brain_ml']:.0f} mL, which is unusual for a whole adult "
+            "brain; check its outline and its voxel size."
+        )
+
+
+def _doubts(findings: Findings) -> Iterator[str]:
+    figures, reshaped = findings["quality"], findings["reshaped"]
+    if 0.7 <= figures["mask_overlap"] < (0.92 if reshaped else 0.85):
         yield "The outlines of the two brains agree poorly."
     if figures["coverage"] < 0.9:
         yield f"The moving scan covers only {figures['coverage']:.0%} of the fixed brain."
-    if figures["correlation"] < (0.75 if deformable else 0.35):
-        yield "The scans still look different after alignment: their contrasts differ, or the alignment is poor."
+    if figures["correlation"] < (0.75 if reshaped else 0.35):
+        yield "The scans still look different after alignment."
     if 2 >= figures["affine_scale_max"] / figures["affine_scale_min"] > 1.35:
         yield "One scan had to be stretched unusually along one direction."
     if figures["affine_scale_min"] < 0.7 or figures["affine_scale_max"] > 1 / 0.7:

@@ -1,6 +1,7 @@
 """What the linear fit and the refinement both optimise, and the images that they compare."""
 
+from cictm.similarity.agreement import agreement, interior
 from cictm.similarity.correlation import LocalCorrelation
 from cictm.similarity.pyramid import Pyramid
 
-__all__ = ["LocalCorrelation", "Pyramid"]
+__all__ = ["LocalCorrelation", "Pyramid", "agreement", "interior"]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cictm.geometry import Volume
+from cictm.geometry import Grid, Volume
 
 SPACINGS_MM = (1, 2, 4, 8)
 # Less tissue than this on a face of the grid is a tight crop or the brain stem, not a cut.
@@ -55,19 +55,21 @@ class Pyramid:
         return Pyramid(levels)
 
     def as_blurred_as(self, other: Pyramid, to_here: np.ndarray) -> Pyramid:
-        """Blurred along each axis on which `other` is coarser. `to_here` (4×4) takes its world to this one.
-
-        Otherwise the refinement would squeeze and stretch edges to make up for the difference in sharpness.
-        """
-        levels = {}
-        for spacing, image in self.levels.items():
-            their_steps = image.grid.inverse[:3, :3] @ to_here[:3, :3] @ other.levels[spacing].grid.steps
-            # A voxel's width and its trilinear interpolation blur with a variance of a quarter of a voxel squared.
-            extra = np.square(their_steps).sum(axis=1) / 4 - 1 / 4
-            sigmas = np.sqrt(np.where(extra > 0.1, extra, 0)) * image.grid.spacing
-            levels[spacing] = image.blurred(sigmas) if sigmas.any() else image
-        return Pyramid(levels)
+        """Each level as the function of this name makes it."""
+        return Pyramid({mm: as_blurred_as(image, other.levels[mm].grid, to_here) for mm, image in self.levels.items()})
 
     def to(self, device: torch.device) -> Pyramid:
         """The same images on a device."""
         return Pyramid({spacing: image.to(device) for spacing, image in self.levels.items()})
+
+
+def as_blurred_as(image: Volume, other: Grid, to_here: np.ndarray) -> Volume:
+    """Blurred along each axis on which `other` is coarser. `to_here` (4×4, LPS mm) takes its world to the image's.
+
+    Otherwise a difference in sharpness is taken for one in shape, and edges are squeezed to make up for it.
+    """
+    their_steps = image.grid.inverse[:3, :3] @ to_here[:3, :3] @ other.steps
+    # A voxel's width and its trilinear interpolation blur with a variance of a quarter of a voxel squared.
+    extra = np.square(their_steps).sum(axis=1) / 4 - 1 / 4
+    sigmas = np.sqrt(np.where(extra > 0.1, extra, 0)) * image.grid.spacing
+    return image.blurred(sigmas) if sigmas.any() else image

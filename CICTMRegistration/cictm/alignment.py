@@ -1,0 +1,85 @@
+"""From two preprocessed brains to two transforms: the stages that can run on a GPU."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cictm.geometry import Frames, Grid, Transform, TransformPair
+from cictm.geometry.halfway import from_both_directions
+from cictm.linear import Posed, fit_pair, fit_within, region_around
+from cictm.network import FieldNetwork, Prediction, predict
+from cictm.preprocessing import Brain
+from cictm.progress import Stages
+from cictm.refinement import Solved, both_directions, refine
+from cictm.relation import Relation, in_one_contrast, relate
+from cictm.settings import Settings
+
+
+class Alignment(NamedTuple):
+    """`brains` are the fixed and the moving one as they were compared.
+
+    `rigid` (4×4, fixed to moving points in LPS mm) is there if they are one person.
+    """
+
+    solved: Solved
+    frames: Frames
+    brains: Sequence[Brain]
+    relation: Relation
+    rigid: np.ndarray | None
+    prediction: Prediction | None
+    reshaped: bool
+
+
+def align(
+    brains: Sequence[Brain],
+    grids: Sequence[Grid],
+    start: np.ndarray | None,
+    network: FieldNetwork | None,
+    settings: Settings,
+    stages: Stages,
+    device: torch.device,
+) -> Alignment:
+    """`brains` and the scans' `grids` are the fixed and the moving one. `start` is the user's affine, if any."""
+
+    def posed(brain: Brain) -> Posed:
+        return Posed(brain.pyramid.to(device), brain.points, brain.pose.matrix)
+
+    with stages("linear"):
+        fixed, moving = map(posed, brains)
+        frames = fit_pair(fixed, moving, rigid=settings.method == "rigid", initial=start)
+        relation, rigid = relate(brains[0], brains[1], frames.affine), None
+        # Between one person's contrasts, a warp would follow the contrast more than the anatomy.
+        reshaped = settings.deformable and not (relation.same_person and relation.contrasts_differ)
+        if relation.same_person:
+            inner = [posed(brain.without_surroundings()) for brain in brains]
+            within = fit_within(inner[0], inner[1], frames)
+            rigid, frames = within.affine, frames if reshaped or settings.method == "affine" else within
+        if relation.contrasts_differ:
+            brains = in_one_contrast(brains[0], brains[1], frames.affine)
+            fixed, moving = map(posed, brains)
+        region = region_around(fixed, moving, frames)
+    field = prediction = None
+    if reshaped and network is not None:
+        with stages("network"):
+            network = network if device.type == "cpu" else copy.deepcopy(network).to(device)  # other runs share it
+            prediction = predict(network, fixed.pyramid, moving.pyramid, frames)
+            field = from_both_directions(*prediction)
+    if reshaped and settings.method == "refined":
+        with stages("refinement"):
+            field = refine(fixed.pyramid, moving.pyramid, frames, region, field, settings.smoothness)
+    if field is None:
+        solved = _linear_only(frames.affine)
+    else:
+        with stages("inverse"):
+            field = field.on(region.with_spacing(2), extend=True)
+            solved = both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid())
+    return Alignment(solved, frames, brains, relation, rigid, prediction, reshaped)
+
+
+def _linear_only(affine: np.ndarray) -> Solved:
+    """An affine from fixed to moving points (LPS mm) as a result with no residual."""
+    transforms = TransformPair(Transform.linear(affine), Transform.linear(np.linalg.inv(affine)))
+    return Solved(transforms, tuple(transform.residual.jacobians() for transform in transforms), repairs=0)

@@ -1,0 +1,40 @@
+"""What kind of image a scan seems to be. The verdict vouches only for the kinds that were tested."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cictm.geometry import Volume
+from cictm.labels import looks_like_labels
+from cictm.preprocessing.template import template
+from cictm.similarity import Pyramid, interior
+
+Kind = Literal["t1", "other", "ct", "labels"]
+
+_LIKE_T1 = 0.3  # measured: T1 0.4 or more, also with contrast agent; FLAIR and T2 0.2 or less
+
+
+class Appearance(NamedTuple):
+    """`like_t1` is the correlation with the T1 template inside the brain."""
+
+    kind: Kind
+    like_t1: float
+
+
+def appearance(scan: Volume, values: np.ndarray, background: float, brain: Pyramid, pose: np.ndarray) -> Appearance:
+    """From a `scan` as it was read, `values` from its brain, its preprocessed `brain` and a pose from MNI152 to it."""
+    mni = template()
+    model, grid = mni.brain.levels[4].on(mni.region).array, mni.region
+    own = brain.levels[4].on(grid, pose, extend=True).array
+    inside = interior(Volume.from_array(mni.distance.on(grid).array == 0, grid)) & (own > 0)
+    usable = np.count_nonzero(inside) > 100 and own[inside].std() > 0
+    like_t1 = float(np.corrcoef(own[inside], model[inside])[0, 1]) if usable else 0.0
+
+    # In Hounsfield units the brain lies at about 20 to 45, and air a thousand lower.
+    low, middle, high = np.percentile(values, (10, 50, 90))
+    hounsfield = like_t1 < _LIKE_T1 and 15 < middle < 60 and high - low < 40
+    if looks_like_labels(scan.array):
+        return Appearance("labels", like_t1)
+    if hounsfield or high - low < 0.06 * (middle - background):
+        return Appearance("ct", like_t1)
+    return Appearance("t1" if like_t1 >= _LIKE_T1 else "other", like_t1)
