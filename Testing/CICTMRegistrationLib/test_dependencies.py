@@ -19,7 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib  # comes with pytest
 
-BUNDLED = {"numpy": np.__version__, "scipy": "1.17.1", "SimpleITK": "2.5.5", "vtk": "9.6.2"}
+BUNDLED = {"numpy": np.__version__, "pydicom": "2.4.4", "scipy": "1.17.1", "SimpleITK": "2.5.5", "vtk": "9.6.2"}
 AVAILABLE = {
     "torch": "2.13.0+cpu",
     "deepbet": "1.0.2",

@@ -1,6 +1,7 @@
 """Scans as people save them are read alike; what cannot be registered is refused in one line."""
 
 import gzip
+import tracemalloc
 
 import nibabel as nib
 import numpy as np
@@ -10,7 +11,7 @@ import SimpleITK as sitk
 import synthetic
 from cictm import InputError
 from cictm.files import itk
-from cictm.files.reading import read_image
+from cictm.files.reading import read_image, read_voxels
 from cictm.geometry.affines import RAS_TO_LPS, affine
 
 SCAN = sitk.Round(
@@ -119,6 +120,7 @@ def test_what_is_no_image_is_refused(tmp_path):
     (tmp_path / "empty.nii").touch()
     (tmp_path / "notes.txt").write_text("Patient: Doe")
     assert "does not exist" in refusal(tmp_path / "absent.nii")
+    assert "does not exist" in refusal("")
     assert "is a folder" in refusal(tmp_path)
     assert "empty file" in refusal(tmp_path / "empty.nii")
     assert "not a NIfTI" in refusal(tmp_path / "notes.txt")
@@ -153,3 +155,113 @@ def test_a_header_past_the_limit_is_refused_before_reading(tmp_path):
     header.set_data_shape((30000, 30000, 30000))
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(1000))
     assert "too large" in refusal(tmp_path / "a.nii")
+
+
+def test_a_whole_head_at_a_third_of_a_millimetre_is_within_the_limits(tmp_path):
+    header = nifti().header
+    header.set_data_shape((854, 1000, 1000))
+    header.set_sform(np.diag([0.3, 0.3, 0.3, 1]))
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(1000))
+    assert "cut short" in refusal(tmp_path / "a.nii")
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mgz", "a.nrrd", "a.mha"])
+def test_a_small_file_that_claims_an_allowed_size_takes_no_memory(tmp_path, name):
+    size, matrix = (900, 900, 900), np.diag([0.3, 0.3, 0.3, 1])
+    header = (nib.MGHImage if name == "a.mgz" else nib.Nifti1Image)(VOXELS.T, matrix).header
+    header.set_data_shape(size)
+    header.set_zooms([0.3] * 3)
+    content = {
+        "a.nrrd": b"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 900 900 900\nspace: LPS\nencoding: gzip\n"
+        b"space directions: (.3,0,0) (0,.3,0) (0,0,.3)\n\n" + gzip.compress(bytes(99_999)),
+        "a.mha": b"NDims = 3\nDimSize = 900 900 900\nElementSpacing = .3 .3 .3\nTransformMatrix = 1 0 0 0 1 0 0 0 1\n"
+        b"ElementType = MET_DOUBLE\nElementDataFile = LOCAL\n" + bytes(999),
+    }.get(name, header.binaryblock + bytes(999))
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("z") else content)
+    assert "cut short" in refusal(tmp_path / name)
+    assert peak_bytes(lambda: refusal(tmp_path / name)) < 3e6
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "a.mha", None])
+def test_reading_holds_one_copy_of_the_voxels(tmp_path, name):
+    array = np.zeros((100, 200, 200))
+    array[:, 0, :2] = np.nan, 1
+    source = sitk.GetImageFromArray(array)
+    if name:
+        sitk.WriteImage(source, source := tmp_path / name, useCompression=True)
+    assert peak_bytes(lambda: read_image(source, "scan")) < 1.2 * 4 * array.size
+
+
+def test_an_image_in_memory_is_neither_changed_nor_shared():
+    image = synthetic.like(np.where(VOXELS > 150, VOXELS, np.nan), SCAN)
+    before = sitk.Hash(image)
+    read_image(image, "scan").array[:] = 0
+    read_voxels(image, "scan")[0][:] = 0
+    assert sitk.Hash(image) == before
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha"])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_stored_values_come_back_exactly(tmp_path, name, dtype):
+    extremes = np.finfo(dtype) if "f" in dtype else np.iinfo(dtype)
+    array = np.array([extremes.min, 1, extremes.max], dtype)[VOXELS.astype(int) % 3]
+    read, _ = read_voxels(saved(synthetic.like(array, SCAN), tmp_path / name), "labels")
+    np.testing.assert_array_equal(read, array, strict=True)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha"])
+def test_a_trailing_axis_of_length_one_is_dropped_and_a_longer_one_refused(tmp_path, name):
+    assert_is_the_scan(saved(sitk.JoinSeries([SCAN]), tmp_path / name))
+    assert "4D series" in refusal(saved(sitk.JoinSeries([SCAN] * 2), tmp_path / name))
+
+
+@pytest.mark.parametrize("kind", [nib.Nifti1Pair, nib.Nifti2Pair])
+@pytest.mark.parametrize("names", [("a.hdr", "a.img"), ("Ü 脳.HDR", "Ü 脳.IMG"), ("a.b.hdr", "a.b.img.gz")])
+def test_a_pair_is_read_from_either_file(tmp_path, kind, names):
+    saved(kind(VOXELS.T, TO_RAS), tmp_path / "x.img")
+    header, voxels = (tmp_path / name for name in names)
+    (tmp_path / "x.hdr").rename(header)
+    assert ".img file is not beside it" in refusal(header)
+    voxels.write_bytes((gzip.compress if voxels.suffix == ".gz" else bytes)((tmp_path / "x.img").read_bytes()))
+    assert_is_the_scan(header)
+    assert_is_the_scan(voxels)
+
+
+def test_analyze_is_refused(tmp_path):
+    assert "which side is left" in refusal(saved(nib.AnalyzeImage(VOXELS.T, TO_RAS), tmp_path / "a.img"))
+
+
+def test_a_qform_alone_is_enough_unless_its_voxel_size_is_impossible(tmp_path):
+    image = nifti(VOXELS.T[::-1], None)
+    image.set_qform(TO_RAS @ affine([-1, 1, 1], target=[GRID.size[0] - 1, 0, 0]), code=1)
+    assert_is_the_scan(path := saved(image, tmp_path / "a.nii"))
+    content = bytearray(path.read_bytes())
+    for size in (0, -2, np.nan):
+        content[80:84] = np.float32(size).tobytes()
+        path.write_bytes(content)
+        assert "impossible" in refusal(path)
+
+
+def test_gzip_is_found_by_content(tmp_path):
+    (tmp_path / "a.nii").write_bytes(gzip.compress(nifti().to_bytes()))
+    (tmp_path / "a.nii.gz").write_bytes(nifti().to_bytes())
+    assert_is_the_scan(tmp_path / "a.nii")
+    assert_is_the_scan(tmp_path / "a.nii.gz")
+
+
+def test_an_mgh_needs_its_orientation_flag_and_one_frame(tmp_path):
+    path = saved(nib.MGHImage(VOXELS.T.astype(np.int16), TO_RAS), tmp_path / "a.mgh").rename(tmp_path / "A.MGH")
+    assert_is_the_scan(path)
+    content = path.read_bytes()
+    path.write_bytes(content[:28] + bytes(2) + content[30:])
+    assert "which side is left" in refusal(path)
+    assert "4D series" in refusal(saved(nib.MGHImage(np.stack([VOXELS.T] * 2, -1), TO_RAS), tmp_path / "a.mgz"))

@@ -1,4 +1,4 @@
-"""Reading a user's starting transform."""
+"""Reading a user's transform."""
 
 import os
 from typing import TypeAlias
@@ -7,23 +7,33 @@ import numpy as np
 import SimpleITK as sitk
 
 from cictm.errors import InputError
-from cictm.files.paths import as_path
+from cictm.files.paths import as_path, plainly_named
 from cictm.geometry.affines import affine
 
 TransformSource: TypeAlias = str | os.PathLike[str] | sitk.Transform
 
 
+def read_transform(source: TransformSource, role: str) -> sitk.Transform:
+    """An ITK transform (LPS mm) as given, or from its file. `role`, such as "transform", names it in errors."""
+    if isinstance(source, sitk.Transform):
+        return source
+    try:
+        if not (path := as_path(source)).is_file():
+            raise FileNotFoundError
+        with plainly_named(path) as name:
+            return sitk.ReadTransform(name)
+    except FileNotFoundError:
+        problem = "does not exist"
+    except (OSError, RuntimeError):
+        problem = "cannot be read; an ITK .tfm, .txt, .mat or .h5 file is needed"
+    raise InputError(f"The {role} {str(source)!r} {problem}.")
+
+
 def read_start(source: TransformSource) -> np.ndarray:
     """The 4×4 matrix, in LPS mm, of a linear ITK transform or its file. It moves points as the transform does."""
-    subject = "The starting transform"
-    if not isinstance(source, sitk.Transform):
-        subject, path = f"{subject} {str(source)!r}", as_path(source)
-        if not path.is_file():
-            raise InputError(f"{subject} does not exist.")
-        try:
-            source = sitk.ReadTransform(str(path).encode().decode())  # see `reading._from_file`
-        except (RuntimeError, ValueError):
-            raise InputError(f"{subject} cannot be read; an ITK .tfm, .txt, .mat or .h5 file is needed.") from None
+    role = "starting transform"
+    subject = f"The {role}" if isinstance(source, sitk.Transform) else f"The {role} {str(source)!r}"
+    source = read_transform(source, role)
     if source.GetDimension() != 3 or not source.IsLinear():
         raise InputError(f"{subject} must be a rigid or affine transform in 3D.")
     origin, *ends = np.array([source.TransformPoint(point) for point in np.eye(4, 3, -1).tolist()])

@@ -1,0 +1,166 @@
+"""What a DICOM file says about its frames. A classic file has one frame, and an enhanced file many."""
+
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.uid import UID, ImplicitVRLittleEndian
+
+from cictm.errors import InputError, RunError
+
+_MOST_FRAMES = 100_000
+_ONE_FILE_AT_A_TIME = threading.Lock()  # warning filters belong to the whole process
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """One file. `series`, `instance` and `modality` are text from the header, and must not be shown."""
+
+    path: Path
+    series: str
+    instance: str
+    number: int | None
+    modality: str
+    shape: tuple[int, int]  # rows, columns
+    dtype: np.dtype | None  # None for colours
+    compressed: bool
+    stands_alone: bool  # a multi-frame file that no other continues
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One slice, in LPS mm. `position` is its first pixel's centre; `axes` (2×3) and `spacing` are for x, then y."""
+
+    header: Header
+    index: int
+    position: np.ndarray | None
+    axes: np.ndarray | None
+    spacing: np.ndarray | None
+    rescale: tuple[float, float]  # slope, intercept
+    kind: tuple[str, ...]  # DICOM's image type; it must not be shown
+    echo_ms: float | None
+
+
+class DamagedFileError(InputError):
+    """`series` is empty if the damage hides it."""
+
+    def __init__(self, path: Path, series: str = "") -> None:
+        super().__init__(f"cannot be read: the DICOM file {str(path)!r} is damaged or cut short; replace it")
+        self.series = series
+
+
+class _Bounded(io.BufferedReader):
+    """A file that takes no more memory than its size, whatever length an element claims."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(str(path)))
+        self.size = path.stat().st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, self.size))
+
+
+@contextmanager
+def opened(path: Path, *, pixels: bool) -> Iterator[tuple[pydicom.Dataset, bool]]:
+    """A file's elements, and whether unread ones follow. pydicom quotes values that it dislikes, so it is silenced."""
+    logger, series = logging.getLogger("pydicom"), ""
+    with _ONE_FILE_AT_A_TIME, warnings.catch_warnings(), _Bounded(path) as file:
+        warnings.simplefilter("ignore")
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            dataset = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
+            dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
+            if "StudyID" in dataset or "Rows" in dataset:  # they come later, so the series' own UID is whole
+                series = str(dataset.get("SeriesInstanceUID", ""))
+            yield dataset, file.tell() < file.size
+        except (InputError, RunError, MemoryError):
+            raise
+        except Exception:  # pydicom parses on first use, and raises many kinds
+            raise DamagedFileError(path, series) from None
+        finally:
+            logger.disabled = was_disabled
+
+
+def frames_in(path: Path) -> list[Frame]:
+    """A file's frames, without reading their pixels. Reports, indexes and the like have none."""
+    with opened(path, pixels=False) as (dataset, more_follows):
+        syntax = dataset.file_meta.TransferSyntaxUID
+        if "BitsAllocated" not in dataset or not (more_follows or syntax.is_deflated):
+            purpose = UID(dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID") or "")
+            if not purpose or "Image Storage" in purpose.name:
+                raise EOFError
+            return []
+        count = int(dataset.get("NumberOfFrames") or 1)
+        each, shared = dataset.get("PerFrameFunctionalGroupsSequence"), dataset.get("SharedFunctionalGroupsSequence")
+        if not 1 <= count <= _MOST_FRAMES or (each and len(each) != count):
+            raise ValueError
+        if count > 1:
+            dataset.pop("ImagePositionPatient", None)  # it could place only one of them
+        header = Header(
+            path,
+            series=str(dataset.get("SeriesInstanceUID") or ""),
+            instance=str(dataset.get("SOPInstanceUID") or ""),
+            number=_label(dataset, "SeriesNumber"),
+            modality=str(dataset.get("Modality")),
+            shape=(int(dataset.Rows), int(dataset.Columns)),
+            dtype=pixel_type(dataset),
+            compressed=syntax.is_compressed or syntax.is_deflated,
+            stands_alone=count > 1 and "ConcatenationUID" not in dataset,
+        )
+        return [
+            _frame(header, index, dataset, [*([each[index]] if each else []), *(shared or [])])
+            for index in range(count)
+        ]
+
+
+def pixel_type(dataset: pydicom.Dataset) -> np.dtype | None:
+    """The type of the stored values, or None unless they are grey and take whole bytes."""
+    grey = str(dataset.get("PhotometricInterpretation") or "MONOCHROME2").startswith("MONOCHROME")
+    if not grey or dataset.get("SamplesPerPixel", 1) != 1 or dataset.BitsAllocated not in (8, 16, 32, 64):
+        return None
+    kind = {None: "f", 0: "u", 1: "i"}[dataset.get("PixelRepresentation")]
+    return np.dtype(f"{kind}{dataset.BitsAllocated // 8}")
+
+
+def _frame(header: Header, index: int, dataset: pydicom.Dataset, groups: list[pydicom.Dataset]) -> Frame:
+    def value(macro: str, keyword: str) -> Any:
+        """The frame's own, or else the one that frames share, or else the file's."""
+        places = [*(item for group in groups for item in group.get(macro) or []), dataset]
+        return next((found for place in places if (found := place.get(keyword)) not in (None, "")), None)
+
+    def numbers(macro: str, keyword: str, *shape: int) -> np.ndarray | None:
+        return None if (found := value(macro, keyword)) is None else np.array(found, float).reshape(shape)
+
+    spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)  # between rows, then between columns
+    slope, intercept = (value("PixelValueTransformationSequence", f"Rescale{part}") for part in ("Slope", "Intercept"))
+    rescale = float(slope or 1), float(intercept or 0)
+    if not np.isfinite(rescale).all():
+        raise ValueError
+    kind = value("MRImageFrameTypeSequence", "FrameType") or dataset.get("ImageType") or ()
+    echo = value("MREchoSequence", "EffectiveEchoTime") or dataset.get("EchoTime")
+    return Frame(
+        header,
+        index,
+        position=numbers("PlanePositionSequence", "ImagePositionPatient", 3),
+        axes=numbers("PlaneOrientationSequence", "ImageOrientationPatient", 2, 3),
+        spacing=None if spacing is None else spacing[::-1],
+        rescale=rescale,
+        kind=(kind,) if isinstance(kind, str) else tuple(map(str, kind)),
+        echo_ms=float(echo) if isinstance(echo, float) and np.isfinite(echo) else None,
+    )
+
+
+def _label(dataset: pydicom.Dataset, keyword: str) -> int | None:
+    """A number that only describes, so that a bad one does no harm."""
+    try:
+        return int(dataset[keyword].value)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
