@@ -87,6 +87,15 @@ def test_compressed_slices_are_read_and_leave_nothing_on_disk(tmp_path, monkeypa
     assert not list(scratch.iterdir())
 
 
+def test_a_fragment_that_claims_gigabytes_never_reaches_itk(tmp_path, monkeypatch):
+    images = slices()
+    syntax = compressed(images, "JPEG", tmp_path)
+    images[0].PixelData = images[0].PixelData[:7] + b"\xf0" + images[0].PixelData[8:]
+    written(images, tmp_path, syntax=syntax)
+    monkeypatch.setattr(sitk, "ReadImage", lambda *_, **__: pytest.fail("ITK would take the memory"))
+    assert "damaged" in refusal(tmp_path)
+
+
 def test_compressed_frames_are_read(tmp_path):
     whole = enhanced(slices())
     (path,) = written([whole], tmp_path)

@@ -7,9 +7,11 @@ import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from typer.testing import CliRunner
 
 import synthetic
 from cictm import InputError
+from cictm.cli import app
 from cictm.files import itk
 from cictm.files.reading import read_image, read_voxels
 from cictm.geometry.affines import RAS_TO_LPS, affine
@@ -265,3 +267,23 @@ def test_an_mgh_needs_its_orientation_flag_and_one_frame(tmp_path):
     path.write_bytes(content[:28] + bytes(2) + content[30:])
     assert "which side is left" in refusal(path)
     assert "4D series" in refusal(saved(nib.MGHImage(np.stack([VOXELS.T] * 2, -1), TO_RAS), tmp_path / "a.mgz"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        nifti(0 * VOXELS.T).to_bytes(),
+        nifti(VOXELS.T[..., :1]).to_bytes(),
+        nifti(np.stack([VOXELS.T] * 2, -1)).to_bytes(),
+        nifti().to_bytes()[:-1],
+        nifti(matrix=affine(100) @ TO_RAS).to_bytes(),
+    ],
+    ids=["zeros", "one slice", "a series", "truncated", "impossible header"],
+)
+def test_the_command_ends_with_status_2_and_writes_nothing(tmp_path, monkeypatch, content):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (path := tmp_path / "a.nii").write_bytes(content)
+    arguments = ["register", "--fixed", path, "--moving", "mni152", "--output", tmp_path / "result"]
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    assert (result.exit_code, list(tmp_path.iterdir())) == (2, [path])
+    assert refusal(path) in result.output

@@ -1,6 +1,7 @@
 """FreeSurfer's MGH and MGZ."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from nibabel.freesurfer import mghformat
@@ -23,5 +24,5 @@ def read(path: Path) -> Stored:
         raise limits.no_orientation("its header marks the orientation as unset")
     steps = header["Mdc"].T.astype(float) * header["delta"]
     grid = limits.checked_grid(size, RAS_TO_LPS @ affine(steps, np.divide(size[:3], 2), header["Pxyz_c"]))
-    dtype = mghformat.data_type_codes.numpy_dtype[int(header["type"])]
+    dtype = cast(np.dtype, mghformat.data_type_codes.numpy_dtype[int(header["type"])])
     return from_block(path, 0, dtype, grid, compression, mghformat.DATA_OFFSET)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import SimpleITK as sitk
@@ -39,7 +39,7 @@ _DAMAGE = (
     KeyError,
     OverflowError,
     zlib.error,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),  # its stub declares an instance
     HeaderDataError,
     WrapStructError,
 )

@@ -1,6 +1,7 @@
 """The values in DICOM frames. pydicom finds the bytes; SimpleITK decodes compressed ones, for which it has codecs."""
 
 import math
+import struct
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -20,7 +21,7 @@ from cictm.geometry import Grid
 _DECODABLE = (
     uid.JPEGBaseline8Bit,
     uid.JPEGExtended12Bit,
-    uid.JPEGLossless,
+    "1.2.840.10008.1.2.4.57",  # lossless JPEG; pydicom 2 gives its name to the next
     uid.JPEGLosslessSV1,
     uid.JPEGLSLossless,
     uid.JPEGLSNearLossless,
@@ -79,6 +80,7 @@ def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in _DECODABLE:
         raise InputError("is DICOM with a compression that cannot be read; export it uncompressed")
+    _check_fragments(dataset.PixelData)
     bare = pydicom.Dataset()
     for keyword in ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"):
         bare[keyword] = dataset[keyword]
@@ -93,3 +95,13 @@ def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
             return sitk.GetArrayFromImage(sitk.ReadImage(str(folder / "pixels.dcm"), imageIO="GDCMImageIO"))
     except OSError:
         raise RunError("Compressed DICOM needs the temporary folder, which is full or cannot be written.") from None
+
+
+def _check_fragments(content: bytes) -> None:
+    """Their lengths must add up, because ITK takes as much memory as each claims."""
+    end = 0
+    while end < len(content):
+        tag, length = struct.unpack_from("<4sI", content, end)
+        end += 8 + length
+        if tag != b"\xfe\xff\x00\xe0" or end > len(content):
+            raise ValueError
