@@ -39,7 +39,7 @@ def test_register_shows_its_stages_and_writes_every_file(a_pair, tmp_path):
     assert all(words in shown for words in ("Reading the scans", "Refining", "checks passed", "Köpfe 脳 [1]"))
     files = content(tmp_path / "Köpfe 脳 [1]")
     images = ("warped", "forward", "inverse", "fixed_mask", "moving_mask", "log_jacobian", "displacement")
-    assert files.keys() == {"report.json", "affine.tfm", *(f"{name}.nii.gz" for name in images)}
+    assert files.keys() == {"report.json", "report.html", "affine.tfm", *(f"{name}.nii.gz" for name in images)}
     assert json.loads(files["report.json"])["settings"].items() >= {"threads": 1, "smoothness": 2}.items()
 
 

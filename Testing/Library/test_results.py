@@ -87,7 +87,7 @@ def test_nothing_from_headers_or_file_names_reaches_the_result(a_pair, tmp_path)
     scan.header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"Surname"))
     nib.save(scan, path := tmp_path / "Surname.nii")
     cictm.register(path, path, "rigid").save(tmp_path / "result", compress=False)
-    assert [b"Surname" in file.read_bytes() for file in (tmp_path / "result").iterdir()] == [False] * 9
+    assert [b"Surname" in file.read_bytes() for file in (tmp_path / "result").iterdir()] == [False] * 12
 
 
 def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):
@@ -108,16 +108,13 @@ def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):
         ({"mask_overlap": 0.5}, "fail", "do not lie on each other"),
         ({"affine_scale_max": 2.5}, "fail", "stretched far more"),
         ({"mask_overlap": 0.85}, "check", "outlines"),
-        ({"correlation": -0.6}, "check", "contrasts differ"),
+        ({"correlation": -0.6}, "check", "still look different"),
         ({"affine_scale_max": 1.4}, "check", "stretched unusually"),
         ({"affine_scale_min": 0.5, "affine_scale_max": 0.5}, "check", "voxel sizes"),
         ({"inverse_error_mm": 0.6}, "check", "there and back"),
     ],
 )
 def test_each_bad_figure_changes_the_verdict(a_result, change, verdict, words):
-    report = a_result.report
-    found, reasons = judge(
-        report["quality"] | change, {role: report[role] for role in ("fixed", "moving")}, deformable=True
-    )
+    found, reasons = judge(a_result.report | {"quality": a_result.report["quality"] | change})
     assert found == verdict
     assert words in reasons[0]

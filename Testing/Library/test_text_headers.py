@@ -100,8 +100,8 @@ def test_nrrd_units_shear_byte_order_skips_and_extra_axes_are_honoured(tmp_path)
         ({"space_directions": "(2) (3) (4)"}, "damaged"),
         ({"space_units": '"Doe" "mm" "mm"'}, "unknown unit"),
         ({"endian": None}, "damaged"),
-        ({"encoding": "text"}, "save it as .nii.gz"),
-        ({"data_file": "LIST"}, "save it as .nii.gz"),
+        ({"encoding": "text"}, "damaged"),
+        ({"data_file": "LIST"}, "damaged"),
         ({"data_file": "Doe.raw"}, "not where it says"),
         ({"sizes": "14 -12 10"}, "impossible"),
         ({"sizes": "9999 9999 9999"}, "too large"),
@@ -129,8 +129,18 @@ def test_metaimage_synonyms_units_and_byte_order_are_honoured(tmp_path):
         ([("ElementSpacing.*\n", "")], "impossible"),
         ([("ElementSpacing = ", "ElementSpacing = -")], "impossible"),
         ([("DimSize", "ElementNumberOfChannels = 3\nDimSize")], "3 values per voxel"),
-        ([("BinaryData = True", "BinaryData = False")], "save it as .nii.gz"),
     ],
 )
 def test_a_metaimage_that_leaves_something_open_is_refused(tmp_path, edits, cause):
     assert cause in refusal(mha(tmp_path, *edits))
+
+
+def test_voxels_that_are_stored_as_text_are_read_too(tmp_path):
+    voxels = np.arange(4 * 5 * 6).reshape(4, 5, 6)
+    header = (
+        "type: short\ndimension: 3\nspace: RAS\nsizes: 6 5 4\nspace directions: (5,0,0) (0,6,0) (0,0,7)\nencoding: text"
+    )
+    (tmp_path / "text.nrrd").write_text(f"NRRD0004\n{header}\n\n{' '.join(map(str, voxels.ravel()))}\n")
+    volume = read_image(tmp_path / "text.nrrd", "scan")
+    np.testing.assert_array_equal(volume.array, voxels)
+    np.testing.assert_array_equal(volume.grid.steps, np.diag([-5, -6, 7]))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 
 from cictm.errors import InputError
 from cictm.files import limits
@@ -41,7 +42,7 @@ _C_TYPES |= {f"int{8 * size}": f"i{size}" for size in (1, 2, 4, 8)}
 _TYPES = _C_TYPES | {f"u{name}": code.replace("i", "u") for name, code in _C_TYPES.items() if "i" in code}
 # MetaImage names the side that an axis comes from.
 _META_SIDES = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "I": (0, 0, 1), "S": (0, 0, -1)}
-_UNUSUAL = "stores its voxels in a way that cannot be read (text, bzip2 or a file per slice); save it as .nii.gz"
+_FILE_PER_SLICE = re.compile(r"LIST\b|.*%\d*d")
 
 
 def read_nrrd(path: Path) -> Stored:
@@ -51,13 +52,13 @@ def read_nrrd(path: Path) -> Stored:
     if not magic.startswith("NRRD") or not fields.keys() >= {"type", "sizes", "encoding"}:
         raise ValueError
     encodings: dict[str, Compression] = {"raw": None, "gz": "gzip", "gzip": "gzip"}
-    if fields["encoding"].lower() not in encodings:
-        raise InputError(_UNUSUAL)
     name = re.sub(r"^signed|_t$|(?<=short)int|(?<=long)int", "", fields["type"].lower().replace(" ", ""))
     dtype = np.dtype(_TYPES[name.replace("unsigned", "u")])
     if dtype.itemsize > 1:
         dtype = dtype.newbyteorder(">" if {"little": False, "big": True}[fields["endian"].lower()] else "<")
     grid = _nrrd_grid(fields)
+    if fields["encoding"].lower() not in encodings or _FILE_PER_SLICE.match(fields.get("datafile", "")):
+        return _left_to_itk(path, grid)
     if "datafile" in fields:
         path, offset = _data_file(path, fields["datafile"]), 0
     with path.open("rb") as file:
@@ -103,9 +104,9 @@ def read_metaimage(path: Path) -> Stored:
     name = fields["ElementType"].lower().removeprefix("met").removesuffix("array").replace("_", "")
     dtype = np.dtype(_TYPES[{"long": "int", "ulong": "uint"}.get(name, name)])
     dtype = dtype.newbyteorder(">" if says("BinaryDataByteOrderMSB") or says("ElementByteOrderMSB") else "<")
-    if not says("BinaryData", "True"):
-        raise InputError(_UNUSUAL)
     grid = _metaimage_grid(fields)
+    if not says("BinaryData", "True") or _FILE_PER_SLICE.match(fields["ElementDataFile"]):
+        return _left_to_itk(path, grid)
     if fields["ElementDataFile"].upper() != "LOCAL":
         path, offset = _data_file(path, fields["ElementDataFile"]), 0
     start = int(fields.get("HeaderSize", 0))  # from the file's beginning
@@ -138,6 +139,15 @@ def _metaimage_grid(fields: dict[str, str]) -> Grid:
     return limits.checked_grid(size, affine(_mm_per(fields.get("DistanceUnits", ""))) @ matrix)
 
 
+def _left_to_itk(path: Path, grid: Grid) -> Stored:
+    """Voxels that are stored as text or as a file per slice, which is rare, on the grid that was checked here."""
+    try:
+        voxels = sitk.GetArrayFromImage(sitk.ReadImage(str(path).encode().decode()))  # ITK aborts unless it is Unicode
+    except RuntimeError:
+        raise ValueError from None
+    return Stored(grid, voxels.dtype, voxels.reshape(grid.shape))
+
+
 def _header_lines(path: Path, is_last: Callable[[str], bool]) -> tuple[list[str], int]:
     """The header's lines, and the number of bytes that they take."""
     lines: list[str] = []
@@ -155,8 +165,6 @@ def _header_lines(path: Path, is_last: Callable[[str], bool]) -> tuple[list[str]
 def _data_file(header: Path, name: str) -> Path:
     if (path := header.parent / name).is_file():
         return path
-    if re.match(r"LIST\b|.*%\d*d", name):
-        raise InputError(_UNUSUAL)
     raise InputError("is a header, and the file with its voxels is not where it says")
 
 
