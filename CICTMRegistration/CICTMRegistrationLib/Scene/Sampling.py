@@ -8,12 +8,11 @@ import vtk
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
+from cictm.sampling import fold_test_lattice
 from CICTMRegistrationLib.Scene.Images import Grid, Image, fromVtk, move, toVtk
 from CICTMRegistrationLib.Steps import Progress, Steps
 
 _VOXELS_PER_SLAB = 500_000
-_COARSEST_TEST_MM = 1.3
-_MOST_TESTED_POINTS = 2**25
 
 
 def between(source: Any, target: Any) -> Any:
@@ -80,16 +79,11 @@ def resample(image: Image, target: Grid, *toImage: Any, smooth: bool) -> Steps[I
 def sampleTransform(node: Any, scan: Grid) -> Steps[Image]:
     """The displacements from the world to below a transform node, which is the direction that resamples an image.
 
-    They are taken at a scan's voxels, where another program's field has its own vectors. Thick voxels are divided,
-    and if there are very many, the thinnest are thinned out.
+    They are taken on the `fold_test_lattice` of a scan.
     """
-    spacing, size = np.linalg.norm(scan.toRas[:3, :3], axis=0), np.array(scan.shape[::-1])
-    stride = 1 / np.ceil(spacing / _COARSEST_TEST_MM)
-    while (counts := ((size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_TESTED_POINTS:
-        stride[np.argmin(spacing * stride)] *= 2
-    toRas, transform = scan.toRas @ np.diag([*stride, 1]), chain(between(None, node))
-    plane = move(toRas, np.indices((1, counts[1], counts[0])).reshape(3, -1).T[:, ::-1])
-    field = np.empty((*counts[::-1], 3), np.float32)
+    (shape, toRas), transform = fold_test_lattice(*scan), chain(between(None, node))
+    plane = move(toRas, np.indices((1, *shape[1:])).reshape(3, -1).T[:, ::-1])
+    field = np.empty((*shape, 3), np.float32)
     for k, vectors in enumerate(field):
         points = plane + k * toRas[:3, 2]
         vectors[:] = (follow(transform, points) - points).reshape(vectors.shape)
