@@ -1,21 +1,50 @@
-"""Writing one file whole or not at all."""
+"""Writing files whole or not at all, and never over what must stay."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from cictm.errors import InputError
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` once the block has ended well and its bytes are on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    with whole_files([path]) as (file,):
+        yield file
+
+
+@contextmanager
+def whole_files(paths: Sequence[Path]) -> Iterator[list[BinaryIO]]:
+    """The same for files that belong together. The last stands for them all: it is absent while they are swapped."""
+    partials = [path.with_name(f".{path.name}.partial") for path in paths]
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with ExitStack() as stack:
+            files: list[BinaryIO] = [stack.enter_context(partial.open("wb")) for partial in partials]
+            yield files
+            for file in files:
+                file.flush()
+                os.fsync(file.fileno())
+        if len(paths) > 1:
+            paths[-1].unlink(missing_ok=True)
+        for partial, path in zip(partials, paths, strict=True):
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials:
+            partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a file that cannot be written, or that is one of the inputs under any name."""
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir():
+        raise InputError(f"The output {str(path)!r} cannot be made: {str(folder)!r} is a file.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"The output {str(path)!r} cannot be written: permission denied.")
+    if path.is_dir():
+        raise InputError(f"The output {str(path)!r} is a folder; a file is to be written there.")
+    for source in filter(Path.exists, inputs):
+        if path.exists() and path.samefile(source):
+            raise InputError(f"The output would overwrite the input {str(source)!r}; choose another name.")
