@@ -3,6 +3,7 @@
 import numpy as np
 
 _FEW_VALUES = 8
+_SPARSE = 0.003  # share of the voxels: numbered seeds or landmarks, which have no patches either
 
 
 def looks_like_labels(voxels: np.ndarray) -> bool:
@@ -17,4 +18,4 @@ def looks_like_labels(voxels: np.ndarray) -> bool:
     if len(values) <= _FEW_VALUES:  # a mask of scattered voxels has no patches
         return True
     marked = (rows[..., 1:] != values[counts.argmax()]) & (rows[..., 1:] != 0) & np.isfinite(rows[..., 1:])
-    return bool((rows[..., 1:] == rows[..., :-1])[marked].mean() > 0.4)
+    return bool(marked.mean() < _SPARSE or (rows[..., 1:] == rows[..., :-1])[marked].mean() > 0.4)
