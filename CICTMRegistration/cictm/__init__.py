@@ -2,6 +2,7 @@
 
     result = cictm.register("fixed.nii.gz", "moving.nii.gz")
     result.save("registration")
+    cictm.apply(result, "labels.nii.gz", "labels_on_fixed.nii.gz", labels=True)
 
 Importing this package is quick: torch and numba load when a name that needs them is first used.
 """
@@ -12,13 +13,20 @@ from typing import TYPE_CHECKING, Any
 from cictm.errors import InputError
 
 if TYPE_CHECKING:
+    from cictm.applying import Applied, apply
+    from cictm.inspecting import Inspected, inspect
     from cictm.pipeline import register
     from cictm.results import Registration, load
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Registration", "load", "register"]
+__all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "inspect", "load", "register"]
 
-_HOMES = {"register": "cictm.pipeline", "Registration": "cictm.results", "load": "cictm.results"}
+_HOMES = {
+    "register": "cictm.pipeline",
+    **dict.fromkeys(("Registration", "load"), "cictm.results"),
+    **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
+    **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cictm.errors import InputError
+from cictm.files.points import FARTHEST_MM
 from cictm.files.reading import Source
 from cictm.geometry import Transform, Volume
 from cictm.geometry.affines import affine, log_volume, move
@@ -38,10 +39,18 @@ def inspect_field(
 
     As for a registration, the maps show what is left after an affine: here the one that fits best in the fixed brain.
     """
-    if not np.isfinite(field.data.numpy()).all():
-        raise InputError("The transform is undefined in parts of the fixed scan.")
     fixed_scan = Scan.read(fixed, "fixed", fixed_mask, fixed_exclude)
     moving_scan = None if moving is None else Scan.read(moving, "moving", moving_mask, moving_exclude)
+    review, report = inspect_scans(field, fixed_scan, moving_scan)
+    warped = moving_scan and review.forward.pull(moving_scan.image, review.fixed_grid.without_shear())
+    return Inspection(review, warped, report)
+
+
+def inspect_scans(field: Volume, fixed_scan: Scan, moving_scan: Scan | None) -> tuple[Review, dict[str, Any]]:
+    """The maps and the report of `inspect_field`, for scans that have been read."""
+    vectors = field.data.numpy()
+    if not -FARTHEST_MM < vectors.min() <= vectors.max() < FARTHEST_MM:  # false for NaN too
+        raise InputError("The transform is undefined, or impossibly large, in parts of the fixed scan.")
     brain = fixed_scan.preprocessed()
     forward = Transform.from_displacement(_best_affine(field, brain.mask), field)
     jacobians, grid = forward.residual.jacobians(), fixed_scan.image.grid
@@ -57,7 +66,7 @@ def inspect_field(
         "quality": figures,
         "places": review.worst_places(),
     }
-    return Inspection(review, moving_scan and forward.pull(moving_scan.image, grid.without_shear()), report)
+    return review, report
 
 
 def _best_affine(field: Volume, mask: Volume) -> np.ndarray:

@@ -63,7 +63,7 @@ def test_the_requirements_are_those_of_the_package_less_the_command_lines():
     for left in declared.keys() - listed.keys():
         imports = re.compile(rf"^\s*(from|import) {left}\b", re.MULTILINE)
         users = {path.name for path in library.rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))}
-        assert users <= {"cli.py", "terminal.py"}, f"Slicer would lack {left}"
+        assert users <= {"cli.py", "terminal.py", "transform_commands.py"}, f"Slicer would lack {left}"
 
 
 def test_the_first_click_asks_installs_and_registers_and_the_second_does_not_ask(desktop, installers, register):

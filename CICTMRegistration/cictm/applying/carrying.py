@@ -1,0 +1,165 @@
+"""`cictm.apply`: telling what the input is, carrying it across, and writing it."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+import SimpleITK as sitk
+
+from cictm import threads as thread_owner
+from cictm.applying.images import carry_image
+from cictm.applying.way import Way, within
+from cictm.errors import InputError
+from cictm.files import folder as result_folder
+from cictm.files import itk, markups, points, segmentations
+from cictm.files.paths import as_path
+from cictm.files.reading import Source, path_of, read_voxels
+from cictm.files.whole import check_output, whole_file
+from cictm.files.writing import IMAGE_SUFFIXES, write_image
+from cictm.geometry import Grid
+from cictm.results import Registration
+
+Carriable: TypeAlias = Source | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+
+# What an input's name ends in, which its output's must end in too. Any other input is an image.
+_POINT_SUFFIXES = (points.TABLE_SUFFIXES, (".json",), (".fcsv",))
+
+
+@dataclass(frozen=True)
+class Applied:
+    """An `image` or `points` ([n, 3] in LPS mm, whatever a file's frame), now on the `onto` scan: fixed or moving.
+
+    `verdict` and `reasons` are the registration's. `notices` say what the user should know about this input.
+    """
+
+    onto: str
+    verdict: str
+    reasons: list[str]
+    notices: list[str]
+    points: np.ndarray | None = None
+    _voxels: tuple[np.ndarray, Grid] | None = field(default=None, repr=False)
+
+    @cached_property
+    def image(self) -> sitk.Image | None:
+        """On that scan's grid: float32, or labels in their own type, with a component for each layer of segments."""
+        return None if self._voxels is None else itk.to_image(*self._voxels)
+
+
+def apply(
+    registration: Registration | str | os.PathLike[str],
+    input: Carriable,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    labels: bool | None = None,
+    inverse: bool = False,
+    threads: int | None = None,
+) -> Applied:
+    """Carry a scan, a label map or points from the moving scan of a result to the fixed one.
+
+    Args:
+        registration: A result, or its folder.
+        input: An image (a path or a SimpleITK image) on any grid in the moving scan's world, a file of points, or
+            [n, 3] points in LPS mm.
+        output: A file to write as well, of the same kind as the input.
+        labels: Whether an image is a label map, whose values are never blended. By default its voxels decide.
+        inverse: Carry from the fixed scan to the moving one instead.
+        threads: CPU threads; by default as many as torch uses.
+
+    Raises:
+        InputError: With one line that says what is refused, and why. A verdict of `fail` only gives a warning.
+    """
+    with thread_owner.limited_to(threads):
+        way = Way(registration, inverse=inverse)
+        path = path_of(input) if isinstance(input, str | os.PathLike) else None
+        point_suffixes = _point_suffixes(input, path)
+        target = None if output is None else as_path(output)
+        if target:
+            _check_target(target, point_suffixes or IMAGE_SUFFIXES, [*way.result.files, *filter(None, [path])])
+        report = way.result.report
+        about = way.target, report["verdict"], list(map(str, report["reasons"]))
+        if point_suffixes:
+            moved, notices = _carry_points(_read_points(input, path, target), way, target)
+            applied = Applied(*about, notices, points=moved)
+        else:
+            voxels, notices = _carry_image(input, path, way, target, labels)
+            applied = Applied(*about, notices, _voxels=(voxels, way.target_grid))
+    if applied.verdict == "fail":
+        warnings.warn(" ".join(["This registration failed its checks.", *applied.reasons]), stacklevel=2)
+    return applied
+
+
+def _point_suffixes(input: Carriable, path: Path | None) -> tuple[str, ...]:
+    """What the output's name may end in, if the input is points; nothing if it is an image."""
+    if path is None:
+        return () if isinstance(input, sitk.Image) else (".csv",)
+    return next((suffixes for suffixes in _POINT_SUFFIXES if path.suffix.lower() in suffixes), ())
+
+
+def _check_target(target: Path, suffixes: tuple[str, ...], inputs: list[Path]) -> None:
+    if not target.name.lower().endswith(suffixes):
+        raise InputError(f"For this input, the name of the output {str(target)!r} must end in {' or '.join(suffixes)}.")
+    reserved = {result_folder.REPORT, *(name + end for name in result_folder.IMAGES for end in (".nii", ".nii.gz"))}
+    if target.name.lower() in reserved and result_folder.read_report(target.parent):
+        raise InputError(f"The name {str(target)!r} belongs to the result in that folder; choose another.")
+    check_output(target, inputs)
+
+
+def _read_points(input: Carriable, path: Path | None, target: Path | None) -> points.Points:
+    if path is None:
+        return points.from_array(np.asarray(input, object))
+    if path.suffix.lower() in points.TABLE_SUFFIXES:
+        given, wanted = path.suffix.lower(), (target or path).suffix.lower()
+        return points.read_table(path, None if wanted == given else {".csv": ",", ".tsv": "\t"}.get(wanted))
+    return markups.read_fcsv(path) if path.suffix.lower() == ".fcsv" else markups.read_json(path)
+
+
+def _carry_points(given: points.Points, way: Way, target: Path | None) -> tuple[np.ndarray, list[str]]:
+    moved, total = way.onwards(given.lps), len(given.lps)
+    counts = {
+        f"outside the {way.source} scan; check their frame and the direction": ~within(way.source_grid, given.lps),
+        "outside the registered brain, where positions are only approximate": ~way.registered(given.lps),
+        f"beyond the {way.target} scan once they are moved": ~within(way.target_grid, moved),
+    }
+    notices = [f"The coordinates were taken as {given.frame}, and are written so."]
+    notices += [f"{where.sum()} of {total} points lie {words}." for words, where in counts.items() if where.any()]
+    if given.unplaced:
+        notices.append(f"Entries without a position were left as they are: {given.unplaced}.")
+    if target:
+        with _new_file(target) as file:
+            file.write(given.text(moved).encode())
+    return moved, notices
+
+
+def _carry_image(
+    input: Source, path: Path | None, way: Way, target: Path | None, labels: bool | None
+) -> tuple[np.ndarray, list[str]]:
+    """[z, y, x] voxels on the target grid, or [z, y, x, layer] if segments overlap."""
+    as_nrrd, segments = target is None or target.suffix.lower() == ".nrrd", dict[str, str]()
+    if path and path.name.lower().endswith(segmentations.SUFFIX):
+        (layers, grid, segments), labels = segmentations.read_segmentation(path), True
+        if layers.shape[3] > 1 and not as_nrrd:
+            raise InputError(f"The segments in {str(path)!r} overlap, so the output must be a .seg.nrrd too.")
+    else:
+        voxels, grid = read_voxels(input, "input")
+        layers = voxels[..., None]
+    carried, notices = carry_image(layers, grid, way, labels)
+    carried = carried.astype(carried.dtype.newbyteorder("="), copy=False)
+    voxels = carried if carried.shape[3] > 1 else carried[..., 0]
+    if segments and not as_nrrd:
+        notices.append("The segments' names and colours were left out; only a .seg.nrrd holds them.")
+    if target:
+        with _new_file(target) as file:
+            fields = segmentations.header_fields(segments, way.target_grid)
+            write_image(voxels, way.target_grid, file, target.name, fields)
+    return voxels, notices
+
+
+def _new_file(target: Path) -> AbstractContextManager[BinaryIO]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return whole_file(target)

@@ -1,0 +1,148 @@
+"""One direction through a result, which reads from its folder only what is asked for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import ndimage
+
+from cictm.errors import InputError
+from cictm.files import folder as result_folder
+from cictm.files import itk
+from cictm.files.paths import as_path
+from cictm.files.reading import read_voxels
+from cictm.files.writing import read_written, written_grid
+from cictm.geometry import Grid, Transform
+from cictm.geometry.affines import move
+from cictm.results import Registration
+
+_LANDING_ROUNDS = 12
+
+
+class _Result(Protocol):
+    """A `role` is fixed or moving. Everything is in LPS mm."""
+
+    report: dict[str, Any]
+    files: list[Path]
+
+    def transform_from(self, role: str) -> Transform:
+        """Takes points of that scan to the other."""
+
+    def grid(self, role: str) -> Grid:
+        """That scan's grid, without shear."""
+
+    def mask(self, role: str) -> np.ndarray:
+        """[z, y, x] on that grid: non-zero where the scan was registered."""
+
+
+class _InMemory:
+    def __init__(self, registration: Registration) -> None:
+        self._registration, self.report, self.files = registration, registration.report, list(registration._inputs)
+        self._masks = {role: registration.outputs.image(f"{role}_mask") for role in ("fixed", "moving")}
+
+    def transform_from(self, role: str) -> Transform:
+        forward, inverse = self._registration._transforms
+        return forward if role == "fixed" else inverse
+
+    def grid(self, role: str) -> Grid:
+        return self._masks[role].grid
+
+    def mask(self, role: str) -> np.ndarray:
+        return self._masks[role].array
+
+
+class _OnDisk:
+    def __init__(self, folder: Path) -> None:
+        report = result_folder.read_report(folder)
+        if report is None or report.get("kind") == "inspection":
+            raise InputError(f"The folder {str(folder)!r} holds no result of cictm register.")
+        if report["format"] != result_folder.FORMAT:
+            raise InputError(
+                f"The result in {str(folder)!r} has format {report['format']!r}, which needs a newer CICTM."
+            )
+        self._folder, self._suffix, self.report = folder, result_folder.suffix_in(folder), report
+        self.files = [*map(self._path, result_folder.IMAGES), folder / result_folder.REPORT]
+        with self._reading():
+            reasons = report.get("reasons")
+            if report["verdict"] not in ("pass", "check", "fail") or not isinstance(reasons, list):
+                raise ValueError
+
+    def transform_from(self, role: str) -> Transform:
+        with self._reading():
+            affine = itk.read_affine(self._folder / result_folder.AFFINE)
+            name, affine = ("forward", affine) if role == "fixed" else ("inverse", np.linalg.inv(affine))
+            field = read_written(self._path(name))
+            if len(field.data) != 3 or not np.isfinite(affine).all():
+                raise ValueError
+            return Transform.from_displacement(affine, field)
+
+    def grid(self, role: str) -> Grid:
+        with self._reading():
+            return written_grid(self._path(f"{role}_mask"))
+
+    def mask(self, role: str) -> np.ndarray:
+        with self._reading():
+            return read_voxels(self._path(f"{role}_mask"), "mask")[0]
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}{self._suffix}"
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError):
+            raise InputError(f"The result in {str(self._folder)!r} has missing or damaged files.") from None
+
+
+class Way:
+    """From the `source` scan (moving, or with `inverse` fixed) to the `target` scan. Points are [n, 3] in LPS mm."""
+
+    def __init__(self, registration: Registration | str | os.PathLike[str], *, inverse: bool) -> None:
+        self.result: _Result = (
+            _InMemory(registration) if isinstance(registration, Registration) else _OnDisk(as_path(registration))
+        )
+        self.source, self.target = ("fixed", "moving") if inverse else ("moving", "fixed")
+        self.source_grid, self.target_grid = self.result.grid(self.source), self.result.grid(self.target)
+
+    @cached_property
+    def pulling(self) -> Transform:
+        """Takes target points to source points, which is the transform that resamples an image."""
+        return self.result.transform_from(self.target)
+
+    def onwards(self, points: np.ndarray) -> np.ndarray:
+        """Where source points lie in the target scan. This needs the other field."""
+        return _through(self.result.transform_from(self.source), points)
+
+    def roughly_onwards(self, points: np.ndarray) -> np.ndarray:
+        """The same from `pulling` alone, closely enough to tell what is cut off from an image."""
+        undo = np.linalg.inv(self.pulling.affine)
+        found = move(undo, points)
+        for _ in range(_LANDING_ROUNDS):  # half steps also settle where the warp stretches threefold
+            found += 0.5 * (points - _through(self.pulling, found)) @ undo[:3, :3].T
+        return found
+
+    def registered(self, points: np.ndarray) -> np.ndarray:
+        """Which source points lie in the brain that was registered."""
+        inside = within(self.source_grid, points)
+        x, y, z = np.floor(move(self.source_grid.inverse, points[inside]) + 0.5).astype(int).T
+        inside[inside] = self.result.mask(self.source)[z, y, x] > 0
+        return inside
+
+
+def within(grid: Grid, points: np.ndarray) -> np.ndarray:
+    """Which of [n, 3] points in LPS mm lie in a voxel of a grid."""
+    indices = np.floor(move(grid.inverse, points) + 0.5)
+    return np.asarray(((indices >= 0) & (indices < grid.size)).all(axis=1))
+
+
+def _through(transform: Transform, points: np.ndarray) -> np.ndarray:
+    """Where a transform takes [n, 3] points, in LPS mm."""
+    field = transform.residual
+    indices = move(field.grid.inverse, points).T[::-1]
+    steps = [ndimage.map_coordinates(part, indices, order=1, mode="nearest") for part in field.data.numpy()]
+    return move(transform.affine, points + np.column_stack(steps) * within(field.grid, points)[:, None])
