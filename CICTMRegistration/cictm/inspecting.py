@@ -116,10 +116,17 @@ def inspect(
 def _check_folder(folder: Path, inputs: Sequence[Path]) -> None:
     for name in _FILES:
         check_output(folder / name, inputs)
-    earlier, taken = read_report(folder), [name for name in _FILES if os.path.lexists(folder / name)]
-    if taken and not (earlier and earlier.get("kind") == KIND):
-        owner = "part of a registration's result" if earlier else "not part of an inspection"
+    taken = [name for name in _FILES if os.path.lexists(folder / name)]
+    if taken and not _holds_inspection(folder):
+        owner = "part of a registration's result" if read_report(folder) else "not part of an inspection"
         raise InputError(f"This would overwrite {str(folder / taken[-1])!r}, which is {owner}; choose another folder.")
+
+
+def _holds_inspection(folder: Path) -> bool:
+    try:
+        return json.loads((folder / REPORT).read_bytes())["kind"] == KIND
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
