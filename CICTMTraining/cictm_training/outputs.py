@@ -1,7 +1,5 @@
 """Output folders, and the tables and documents written into them."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cictm.errors import InputError
+from cictm.files.tables import table_text
 from cictm.files.whole import whole_file
 
 
@@ -52,15 +51,8 @@ def write_document(path: Path, kind: str, version: int, content: dict[str, Any])
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """CSV in which text stays text: a spreadsheet would run a cell that starts like a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    for row in rows:
-        cells = map(row.get, columns)
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in cells
-        )
-    write_text(path, text.getvalue())
+    cells = (["" if cell is None else str(cell) for cell in map(row.get, columns)] for row in rows)
+    write_text(path, table_text([columns, *cells], ","))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -33,6 +33,17 @@ def test_a_new_result_replaces_all_of_the_earlier_one_and_nothing_else(tmp_path)
     assert files == {"notes.txt": "mine", **dict.fromkeys(FILES, "new")}
 
 
+@pytest.mark.parametrize(
+    ("report", "theirs"),
+    [({}, "report.html"), ({"extra_images": []}, "difference.nii.gz"), ({"kind": "inspection"}, "warped.nii.gz")],
+)
+def test_a_file_that_the_earlier_report_does_not_claim_is_the_users(tmp_path, report, theirs):
+    (tmp_path / "report.json").write_text(json.dumps({"format": 1, "verdict": "pass", "affine_log_volume": 0} | report))
+    (tmp_path / theirs).write_text("mine")
+    with pytest.raises(InputError, match="not part of a CICTM result"):
+        result_folder.check_destination(tmp_path, [], report={"extra_images": result_folder.EXTRA_IMAGES})
+
+
 def test_a_copy_that_the_user_unpacked_is_not_part_of_the_result(tmp_path):
     write_result(tmp_path, "old")
     (tmp_path / "warped.nii").write_text("mine")

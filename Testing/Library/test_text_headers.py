@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from cictm.files.reading import read_image
 from small_scans import POINTS, SCAN, VOXELS, assert_reads_as, refusal
 
 ORIGIN = POINTS[0, 0, 0]

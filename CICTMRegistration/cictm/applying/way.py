@@ -57,15 +57,9 @@ class _InMemory:
 
 class _OnDisk:
     def __init__(self, folder: Path) -> None:
-        report = result_folder.read_report(folder)
-        if report is None or report.get("kind") == "inspection":
-            raise InputError(f"The folder {str(folder)!r} holds no result of cictm register.")
-        if report["format"] != result_folder.FORMAT:
-            raise InputError(
-                f"The result in {str(folder)!r} has format {report['format']!r}, which needs a newer CICTM."
-            )
+        report = result_folder.readable_report(folder)
         self._folder, self._suffix, self.report = folder, result_folder.suffix_in(folder), report
-        self.files = [*map(self._path, result_folder.IMAGES), folder / result_folder.REPORT]
+        self.files = [*map(self._path, result_folder.images_of(report)), folder / result_folder.REPORT]
         with self._reading():
             reasons = report.get("reasons")
             if report["verdict"] not in ("pass", "check", "fail") or not isinstance(reasons, list):

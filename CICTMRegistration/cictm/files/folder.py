@@ -26,12 +26,23 @@ _INCOMING = "incoming.txt"  # in that folder: which new files to take out again,
 
 
 def read_report(folder: Path) -> dict | None:
-    """The report of the result in a folder, or None if there is no report that CICTM wrote."""
+    """The report of the registration in a folder, or None if there is none. Other commands' reports have a `kind`."""
     try:
         report = json.loads((folder / REPORT).read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
-    return report if isinstance(report, dict) and report.keys() >= {"format", "verdict", "affine_log_volume"} else None
+    ours = isinstance(report, dict) and report.keys() >= {"format", "verdict", "affine_log_volume"}
+    return report if ours and "kind" not in report else None
+
+
+def readable_report(folder: Path) -> dict:
+    """The same, or an `InputError` if there is none that this version can read."""
+    report = read_report(folder)
+    if report is None:
+        raise InputError(f"The folder {str(folder)!r} holds no result of cictm register.")
+    if report["format"] != FORMAT:
+        raise InputError(f"The result in {str(folder)!r} has format {report['format']!r}, which needs a newer CICTM.")
+    return report
 
 
 def suffix_in(folder: Path) -> str:

@@ -1,19 +1,18 @@
 """Reading any ITK transform, and refusing one that is cut short, which ITK would read without a word."""
 
 import os
-import re
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import scipy.io
 import SimpleITK as sitk
 import torch
 
 from cictm.errors import InputError
 from cictm.files import itk
-from cictm.files.paths import as_path
+from cictm.files.paths import as_path, plainly_named
 from cictm.files.points import SIGNS
+from cictm.files.transforms import from_file
 from cictm.files.writing import read_nifti
 from cictm.geometry import Grid, Volume
 
@@ -63,20 +62,19 @@ def _from_file(path: Path) -> Volume | sitk.Image | sitk.Transform:
             "is a folder; give one file, such as its forward.nii.gz" if path.is_dir() else "does not exist"
         )
     path.open("rb").close()  # ITK does not tell a file that it may not open from a damaged one
-    name = str(path).encode().decode()  # raises on a name that is not Unicode, where ITK would abort
     if path.suffix.lower() in _TRANSFORM_SUFFIXES:
-        _check_whole(path)
-        return sitk.ReadTransform(name)
-    kind = next((kind for suffix, kind in _FIELD_READERS.items() if name.lower().endswith(suffix)), None)
+        return from_file(path)
+    kind = next((kind for suffix, kind in _FIELD_READERS.items() if path.name.lower().endswith(suffix)), None)
     if kind is None:
         raise InputError("is neither a .tfm, .txt, .mat or .h5 file nor a NIfTI, NRRD or MHA field, by its name")
     reader = sitk.ImageFileReader()
     reader.SetImageIO(kind)
-    reader.SetFileName(name)
-    reader.ReadImageInformation()
-    grid = _field_grid(reader, reader.GetNumberOfComponents())
-    if kind != "NiftiImageIO":
-        return reader.Execute()
+    with plainly_named(path) as name:
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
+        grid = _field_grid(reader, reader.GetNumberOfComponents())
+        if kind != "NiftiImageIO":
+            return reader.Execute()
     vectors, header = read_nifti(path)  # ITK would put zeros in the place of NaN and of a missing end
     if (intent := int(header["intent_code"])) not in _FRAME_BY_INTENT or vectors.shape != (3, *grid.shape):
         raise InputError(_NOT_A_FIELD)
@@ -95,19 +93,3 @@ def _field_grid(header: sitk.Image | sitk.ImageFileReader, components: int) -> G
     if not np.isfinite(grid.matrix).all() or grid.voxel_volume < 1e-6:
         raise InputError("has an impossible voxel size or orientation in its header")
     return grid
-
-
-def _check_whole(path: Path) -> None:
-    """Raise a ValueError if a text or MATLAB transform ends early. HDF5 notices that by itself."""
-    if path.suffix.lower() == ".mat":
-        try:
-            arrays = scipy.io.loadmat(path)
-        except Exception as error:  # SciPy raises many kinds for what is not a MATLAB file
-            raise ValueError from error
-        if "fixed" not in arrays:
-            raise ValueError
-    elif path.suffix.lower() in (".tfm", ".txt"):
-        text = path.read_bytes()
-        starts = (rb"Transform *: *(?! |Composite)", rb"Parameters *:", rb"FixedParameters *:")
-        if len({len(re.findall(rb"(?m)^ *" + start, text)) for start in starts}) > 1 or not text.endswith(b"\n"):
-            raise ValueError

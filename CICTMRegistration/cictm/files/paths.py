@@ -23,6 +23,9 @@ def plainly_named(path: Path) -> Iterator[str]:
     not allowed a copy, in a temporary folder.
     """
     name = str(path.absolute())
+    if path.suffix in (".nhdr", ".mhd"):  # these find their voxels beside themselves
+        yield name.encode().decode()  # raises on a name that is not Unicode, where ITK would abort
+        return
     if name.isascii() and len(name) <= _LONGEST_ON_WINDOWS and path.suffix == path.suffix.lower():
         yield name
         return

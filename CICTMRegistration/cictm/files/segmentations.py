@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from cictm.errors import InputError
 from cictm.files import itk
+from cictm.files.paths import plainly_named
 from cictm.geometry import Grid
 
 SUFFIX = ".seg.nrrd"
@@ -23,11 +24,12 @@ def read_segmentation(path: Path) -> tuple[np.ndarray, Grid, dict[str, str]]:
         raise InputError(f"{subject} does not exist.")
     try:
         reader.SetImageIO("NrrdImageIO")
-        reader.SetFileName(str(path).encode().decode())  # raises on a name that is not Unicode, where ITK would abort
-        reader.ReadImageInformation()
-        values = np.prod(reader.GetSize(), dtype=float) * reader.GetNumberOfComponents()
-        usable = reader.GetDimension() == 3 and reader.HasMetaDataKey("NRRD_space") and values <= MOST_VALUES
-        image = reader.Execute() if usable else None
+        with plainly_named(path) as name:
+            reader.SetFileName(name)
+            reader.ReadImageInformation()
+            values = np.prod(reader.GetSize(), dtype=float) * reader.GetNumberOfComponents()
+            usable = reader.GetDimension() == 3 and reader.HasMetaDataKey("NRRD_space") and values <= MOST_VALUES
+            image = reader.Execute() if usable else None
     except (RuntimeError, ValueError):
         raise InputError(f"{subject} cannot be read: it is damaged or cut short.") from None
     if image is None or not (grid := itk.grid_of(image)).voxel_volume > 0 or not np.isfinite(grid.matrix).all():

@@ -13,6 +13,7 @@ import SimpleITK as sitk
 
 from cictm.errors import InputError
 from cictm.files import limits
+from cictm.files.paths import plainly_named
 from cictm.files.stored import Compression, Stored, from_block
 from cictm.geometry import Grid
 from cictm.geometry.affines import affine
@@ -142,7 +143,8 @@ def _metaimage_grid(fields: dict[str, str]) -> Grid:
 def _left_to_itk(path: Path, grid: Grid) -> Stored:
     """Voxels that are stored as text or as a file per slice, which is rare, on the grid that was checked here."""
     try:
-        voxels = sitk.GetArrayFromImage(sitk.ReadImage(str(path).encode().decode()))  # ITK aborts unless it is Unicode
+        with plainly_named(path) as name:
+            voxels = sitk.GetArrayFromImage(sitk.ReadImage(name))
     except RuntimeError:
         raise ValueError from None
     return Stored(grid, voxels.dtype, voxels.reshape(grid.shape))

@@ -1,6 +1,8 @@
 """Reading a user's transform."""
 
 import os
+import re
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -20,13 +22,19 @@ def read_transform(source: TransformSource, role: str) -> sitk.Transform:
     try:
         if not (path := as_path(source)).is_file():
             raise FileNotFoundError
-        with plainly_named(path) as name:
-            return sitk.ReadTransform(name)
+        return from_file(path)
     except FileNotFoundError:
         problem = "does not exist"
-    except (OSError, RuntimeError):
-        problem = "cannot be read; an ITK .tfm, .txt, .mat or .h5 file is needed"
+    except (OSError, RuntimeError, ValueError):
+        problem = "cannot be read; a whole ITK .tfm, .txt, .mat or .h5 file is needed, with an end to its last line"
     raise InputError(f"The {role} {str(source)!r} {problem}.")
+
+
+def from_file(path: Path) -> sitk.Transform:
+    """Raises an OSError, a RuntimeError or a ValueError unless the file holds a whole transform."""
+    _check_whole(path)
+    with plainly_named(path) as name:
+        return sitk.ReadTransform(name)
 
 
 def read_start(source: TransformSource) -> np.ndarray:
@@ -44,3 +52,21 @@ def read_start(source: TransformSource) -> np.ndarray:
     if stretches.max() > 2 or stretches.min() < 0.5:
         raise InputError(f"{subject} stretches or shrinks the scan by more than a factor of 2.")
     return affine(linear, target=origin)
+
+
+def _check_whole(path: Path) -> None:
+    """Raise a ValueError if a text or MATLAB transform ends early. HDF5 notices that by itself."""
+    if path.suffix.lower() == ".mat":
+        import scipy.io  # slow to import, and rarely needed
+
+        try:
+            arrays = scipy.io.loadmat(path)
+        except Exception as error:  # SciPy raises many kinds for what is not a MATLAB file
+            raise ValueError from error
+        if "fixed" not in arrays:
+            raise ValueError
+    elif path.suffix.lower() in (".tfm", ".txt"):
+        text = path.read_bytes()
+        starts = (rb"Transform *: *(?! |Composite)", rb"Parameters *:", rb"FixedParameters *:")
+        if len({len(re.findall(rb"(?m)^ *" + start, text)) for start in starts}) > 1 or not text.endswith(b"\n"):
+            raise ValueError

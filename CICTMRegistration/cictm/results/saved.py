@@ -40,11 +40,7 @@ class _Saved:
 def load(folder: str | os.PathLike[str]) -> Registration:
     """The result that `Registration.save` or `cictm register` wrote to a folder."""
     folder = as_path(folder)
-    report = result_folder.read_report(folder)
-    if report is None:
-        raise InputError(f"The folder {str(folder)!r} holds no CICTM result.")
-    if report["format"] != result_folder.FORMAT:
-        raise InputError(f"The result in {str(folder)!r} has format {report['format']}, which needs a newer CICTM.")
+    report = result_folder.readable_report(folder)
     suffix = result_folder.suffix_in(folder)
     try:
         images = {name: read_written(folder / f"{name}{suffix}") for name in result_folder.images_of(report)}

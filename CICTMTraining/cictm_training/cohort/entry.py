@@ -7,12 +7,12 @@ from pathlib import Path
 
 from cictm.errors import InputError
 from cictm.files.paths import as_path
+from cictm.files.tables import BLANKS
 
-_BLANKS = {"", "-", "?", "n/a", "#n/a", "na", "nan", "none", "null", "unknown"}
 _SEXES = {
     **dict.fromkeys(("f", "female", "w", "woman"), "F"),
     **dict.fromkeys(("m", "male", "man"), "M"),
-    **dict.fromkeys((*_BLANKS, "o", "other", "u", "x", "d"), ""),
+    **dict.fromkeys((*BLANKS, "o", "other", "u", "x", "d"), ""),
 }
 _NUMBER = r"(\d{1,3}(?:[.,]\d+)?(?:e\+?\d{1,2})?)"
 _AGE = re.compile(rf"{_NUMBER}(?:\s*[-–]\s*{_NUMBER}|\+)?\s*(?:y|yrs?|years?)?")  # 63.5, 20-25, 89+, 045Y
@@ -35,7 +35,7 @@ class Entry:
     @staticmethod
     def of(cells: Mapping[str, str], folder: Path, place: str) -> "Entry":
         """From a row's cells by column name. Paths are relative to `folder`; `place` names the row in errors."""
-        given = {column: cell for column, cell in cells.items() if cell.lower() not in _BLANKS}
+        given = {column: cell for column, cell in cells.items() if cell.lower() not in BLANKS}
         name = given.get("image", "").replace("\\", "/")
         in_name = re.search(r"(?:^|[/_])(sub-[^\W_]+)", name)
         files = {
