@@ -105,7 +105,8 @@ def register(
 ) -> None:
     """Reshape one brain scan (moving) so that it matches another (fixed).
 
-    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files, with or without the skull. They are never changed.
+    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull. T2 and
+    FLAIR are recognised too. The scans are never changed.
 
     The output folder gets the reshaped scan (warped.nii.gz), how far each part moved (displacement.nii.gz), where the
     moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.html).
@@ -152,7 +153,7 @@ def _run(files: dict[str, Any], output: Path, **options: Any) -> None:
             f"Before merging and repair, the network's own fields fold in {raw['folded_pct']:.3f} % of the brain "
             f"and miss each other by {raw['inverse_error_mm']:.2f} mm."
         )
-    typer.echo(f"Results are in {typer.format_filename(output)}; open report.html there.")
+    typer.echo(f"Results are in {typer.format_filename(output)}")
     if report["verdict"] == "fail":
         raise typer.Exit(FAILED)
 

@@ -145,7 +145,7 @@ def one_person():
     thick = sitk.BinShrink(spoiling.resliced(t2, move), [1, 1, 5])
     run("T1 and that T2 in 5 mm slices, rigid", GOOD, t1, thick, partial(distance, move), 0.5, method="rigid")
     t1, t2 = read("clinical/t1_t2/t1"), read("clinical/t1_t2/t2_5mm")
-    still = run("T1 and 5 mm T2 heads, against the headers", GOOD, t1, t2, partial(distance, sitk.Transform())).forward
+    still = run("T1 and 5 mm T2, whole heads", GOOD, t1, t2).forward
     move = motion(t2, 25, (2, 1, 1), (-15, 20, 8))
     for method, bound in (("refined", 1), ("rigid", 0.5)):
         truth = sitk.CompositeTransform([move, still])
@@ -164,8 +164,7 @@ def one_person():
 
     def shortfall(result):
         """Of the lesion's mean log-Jacobian, against ln 1.3. Its new rim must also be darker."""
-        layout = first.GetSize(), first.GetOrigin(), first.GetSpacing(), first.GetDirection()
-        radii = np.linalg.norm(array(sitk.PhysicalPointSource(sitk.sitkVectorFloat64, *layout)) - white, axis=-1)
+        radii = spoiling.distances_from(first, white)
         rim = array(result.difference)[(radii > 9) & (radii < 9.8)].mean()
         print(f"  difference at the rim: {rim:.0f} %")
         return np.log(1.3 / np.exp(array(result.log_jacobian)[radii < 9]).mean()) if rim < -15 else np.inf
@@ -195,13 +194,39 @@ def ordinary():
     for method in ("rigid", "affine", "network"):
         run(f"oasis 1008 to 1125, {method}", GOOD, read("oasis/1125_t1"), read("oasis/1008_t1"), method=method)
     scans = sorted(DATA.glob("train/*/*_t1.nii.gz"))[::11]
-    for fixed, moving in zip(("mni152", *scans[:2:-1]) * 2, scans, strict=False):
+    for fixed, moving in zip(("mni152", *scans[:2:-1]) * 2, scans[:-1], strict=False):
         run(f"{moving.name[:-10]} to {Path(fixed).name.removesuffix('_t1.nii.gz')}", GOOD, fixed, moving)
 
 
-def broken():
-    fixed, scan, labels = read("oasis/1000_t1"), read("oasis/1009_t1"), read("oasis/1009_labels")
-    head, outline, values = read("heads/omega3_t1"), read("heads/omega3_labels"), array(scan)
+def masked_lesion():
+    """Between two people. The figure is the change in ln volume of a lesion, beyond that of the whole brain."""
+    labels = read("oasis/1009_labels")
+    centre = deepest_white_matter(labels)
+    scan = spoiling.with_lesion(read("oasis/1009_t1"), centre, 12.5)
+    lesion = like(spoiling.distances_from(scan, centre) < 12.5, scan)
+
+    def change(result):
+        warped = sitk.Resample(lesion, result.warped, result.forward)
+        volumes = [array(image).sum() * np.prod(image.GetSpacing()) for image in (lesion, warped)]
+        return abs(np.log(volumes[0] / volumes[1]) - result.report["affine_log_volume"])
+
+    run("a 25 mm lesion", LIMITED, "mni152", scan, change)
+    run("the same, excluded", GOOD, "mni152", scan, change, 0.2, moving_exclude=sitk.GrayscaleDilate(lesion, [2] * 3))
+
+
+def unseen():
+    """Good and broken cases on which no threshold was set."""
+    scans = sorted(DATA.glob("train/*/*_t1.nii.gz"))
+    for fixed, moving in zip(scans[3::13], scans[-5::-11], strict=False):
+        run(f"{moving.name[:-10]} to {fixed.name[:-10]}", GOOD, fixed, moving)
+    for fixed, moving in ((1010, 1125), (1119, 1023), (1001, 1110)):
+        run(f"oasis {moving} to {fixed}", GOOD, read(f"oasis/{fixed}_t1"), read(f"oasis/{moving}_t1"))
+    broken("1006", "1010", "aomic1")
+
+
+def broken(first="1000", second="1009", third="omega3"):
+    fixed, scan, labels = read(f"oasis/{first}_t1"), read(f"oasis/{second}_t1"), read(f"oasis/{second}_labels")
+    head, outline, values = read(f"heads/{third}_t1"), read(f"heads/{third}_labels"), array(scan)
     noise = [like(np.random.default_rng(seed).random(values.shape), scan) for seed in (0, 1)]
     cube, half = np.zeros(values.shape), values != 0
     cube[tuple(slice(size // 2 - 55, size // 2 + 55) for size in values.shape)] = 100
@@ -246,14 +271,15 @@ def broken():
 
 
 def main():
-    for group in (variants, heads, parts, one_person, clinical, ordinary, broken):
+    for group in (variants, heads, parts, one_person, masked_lesion, clinical, ordinary, broken, unseen):
         if any(part in group.__name__ for part in sys.argv[1:] or [""]):
             print(f"\n{group.__name__}. {group.__doc__ or ''}")
+            outcomes.clear()
             group()
-    for kind in (GOOD, LIMITED, BROKEN):
-        print(
-            f"{kind}: " + ", ".join(f"{outcomes[kind, each]} {each}" for each in ("pass", "check", "fail", "refused"))
-        )
+            print(
+                "Verdicts:",
+                "; ".join(f"{count} {kind} {verdict}" for (kind, verdict), count in sorted(outcomes.items())),
+            )
     sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)
 
 

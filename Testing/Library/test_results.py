@@ -111,6 +111,8 @@ def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):
         ({"correlation": -0.6}, "check", "still look different"),
         ({"affine_scale_max": 1.4}, "check", "stretched unusually"),
         ({"affine_scale_min": 0.5, "affine_scale_max": 0.5}, "check", "voxel sizes"),
+        ({"largest_mismatch_ml": 20}, "check", "20 mL still does not match"),
+        ({"extreme_volume_pct": 8}, "check", "fourfold"),
         ({"inverse_error_mm": 0.6}, "check", "there and back"),
     ],
 )

@@ -71,7 +71,7 @@ def addTable(report: dict[str, Any]) -> Any:
         "folded_mm3": _("Volume turned inside out (mm³)"),
         "correlation_linear": _("Correlation after the affine"),
         "correlation": _("Correlation"),
-        "mismatch_pct": _("Share of the brain that still does not match (%)"),
+        "largest_mismatch_ml": _("Largest patch that still does not match (mL)"),
         "extreme_volume_pct": _("Share of the brain that changes more than fourfold in volume (%)"),
         "mask_overlap": _("Overlap of the brain masks (Dice)"),
         "coverage": _("Share of the fixed brain that the moving scan covers"),

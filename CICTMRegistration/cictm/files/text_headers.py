@@ -53,13 +53,13 @@ def read_nrrd(path: Path) -> Stored:
     if not magic.startswith("NRRD") or not fields.keys() >= {"type", "sizes", "encoding"}:
         raise ValueError
     encodings: dict[str, Compression] = {"raw": None, "gz": "gzip", "gzip": "gzip"}
+    grid = _nrrd_grid(fields)
+    if fields["encoding"].lower() not in encodings or _FILE_PER_SLICE.match(fields.get("datafile", "")):
+        return _left_to_itk(path, grid)
     name = re.sub(r"^signed|_t$|(?<=short)int|(?<=long)int", "", fields["type"].lower().replace(" ", ""))
     dtype = np.dtype(_TYPES[name.replace("unsigned", "u")])
     if dtype.itemsize > 1:
         dtype = dtype.newbyteorder(">" if {"little": False, "big": True}[fields["endian"].lower()] else "<")
-    grid = _nrrd_grid(fields)
-    if fields["encoding"].lower() not in encodings or _FILE_PER_SLICE.match(fields.get("datafile", "")):
-        return _left_to_itk(path, grid)
     if "datafile" in fields:
         path, offset = _data_file(path, fields["datafile"]), 0
     with path.open("rb") as file:

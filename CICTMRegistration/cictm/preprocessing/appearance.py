@@ -3,15 +3,20 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from cictm.geometry import Volume
+from cictm.geometry.affines import move
 from cictm.labels import looks_like_labels
+from cictm.preprocessing.pose import Pose
 from cictm.preprocessing.template import template
 from cictm.similarity import Pyramid, interior
 
 Kind = Literal["t1", "other", "ct", "labels"]
 
 _LIKE_T1 = 0.3  # measured: T1 0.4 or more, also with contrast agent; FLAIR and T2 0.2 or less
+_LEAST_COVERED = 0.25  # a smaller piece can match by chance
+_STRAY_MM = 14
 
 
 class Appearance(NamedTuple):
@@ -19,6 +24,18 @@ class Appearance(NamedTuple):
 
     kind: Kind
     like_t1: float
+
+
+def fit_to_template(brain: Pyramid, points: np.ndarray, pose: Pose) -> tuple[float, float]:
+    """The pose's score over the part of the template that the scan covers, and the % of its mask far outside that.
+
+    `points` ([n, 3], LPS mm) fill the mask.
+    """
+    mni = template()
+    covered = np.isfinite(brain.levels[4].on(mni.region, pose.matrix, extend=True).array).mean()
+    indices = move(mni.distance.grid.inverse @ np.linalg.inv(pose.matrix), points).T[::-1]
+    away = ndimage.map_coordinates(mni.distance.array, indices, order=0, mode="nearest")
+    return float(pose.score / max(covered, _LEAST_COVERED)), float(100 * np.mean(away > _STRAY_MM))
 
 
 def appearance(scan: Volume, values: np.ndarray, background: float, brain: Pyramid, pose: np.ndarray) -> Appearance:
@@ -33,6 +50,7 @@ def appearance(scan: Volume, values: np.ndarray, background: float, brain: Pyram
     # In Hounsfield units the brain lies at about 20 to 45, and air a thousand lower.
     low, middle, high = np.percentile(values, (10, 50, 90))
     hounsfield = like_t1 < _LIKE_T1 and 15 < middle < 60 and high - low < 40
+    hounsfield |= background < -900 and -100 < middle < 100
     if looks_like_labels(scan.array):
         return Appearance("labels", like_t1)
     if hounsfield or high - low < 0.06 * (middle - background):

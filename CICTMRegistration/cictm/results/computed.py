@@ -18,6 +18,7 @@ from cictm.files.folder import EXTRA_IMAGES, FORMAT
 from cictm.geometry import Volume
 from cictm.geometry.affines import log_volume, move
 from cictm.preprocessing import Brain
+from cictm.preprocessing.appearance import fit_to_template
 from cictm.results import quality, verdict
 from cictm.results.difference import difference
 from cictm.results.review import Review
@@ -72,6 +73,7 @@ class Computed:
             "quality": figures | {"pattern": round(relation.pattern, 3), "polarity": round(relation.polarity, 3)},
             "fixed": _described(fixed),
             "moving": _described(moving),
+            "settings": self.record["settings"],
         }
         judged, reasons = verdict.judge(findings)
         libraries = {module.__name__: str(module.__version__) for module in (cictm, torch, numba, np, nibabel, sitk)}
@@ -79,7 +81,7 @@ class Computed:
             "format": FORMAT,
             "verdict": judged,
             "reasons": reasons,
-            "notes": list(verdict.notes(findings, self.record["settings"]["method"])),
+            "notes": list(verdict.notes(findings)),
             "notice": verdict.NOTICE,
             **findings,
             "places": self.review.worst_places(),
@@ -109,11 +111,13 @@ class Computed:
 
 
 def _described(brain: Brain) -> dict[str, Any]:
+    match, stray = fit_to_template(brain.pyramid, brain.points, brain.pose)
     return {
         "mask": brain.mask_source,
         "brain_ml": brain.volume_ml,
         "excluded_ml": brain.excluded_ml,
-        "template_match": round(brain.pose.score, 3),
+        "template_match": round(match, 3),
+        "stray_pct": round(stray, 1),
         "looks_like": brain.appearance.kind,
         "like_t1": round(brain.appearance.like_t1, 3),
     }

@@ -19,7 +19,7 @@ _FIGURES = {
     "folded_mm3": "Volume turned inside out (mm³)",
     "correlation_linear": "Correlation after the affine",
     "correlation": "Correlation",
-    "mismatch_pct": "Share of the brain that still does not match (%)",
+    "largest_mismatch_ml": "Largest patch that still does not match (mL)",
     "mask_overlap": "Overlap of the brain masks (Dice)",
     "coverage": "Share of the fixed brain that the moving scan covers",
     "inverse_error_mm": "Error there and back, mean (mm)",

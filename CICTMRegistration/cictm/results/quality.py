@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from cictm.geometry import Frames, Grid, Transform, TransformPair, Volume
 from cictm.network import Prediction
@@ -11,7 +12,7 @@ from cictm.refinement import Solved
 from cictm.results import maps
 from cictm.results.review import Review
 
-_CLEAR_MISMATCH_PCT = 12
+_CLEAR_MISMATCH_PCT = 16
 
 
 def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
@@ -31,8 +32,10 @@ def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
     }
     if review.moving is not None:
         figures["correlation"] = maps.correlation(*(image.array[inside] for image in review.compared))
-        compared = review.mismatch(review.grid).array[inside & review.present]
-        figures["mismatch_pct"] = 100 * np.count_nonzero(compared > _CLEAR_MISMATCH_PCT) / max(len(compared), 1)
+        patches, _ = ndimage.label((review.mismatch(review.grid).array > _CLEAR_MISMATCH_PCT) & inside & review.present)
+        figures["largest_mismatch_ml"] = (
+            np.bincount(patches[patches > 0], minlength=1).max() * review.grid.voxel_volume / 1000
+        )
     return _rounded(figures)
 
 

@@ -17,7 +17,7 @@ def judge(findings: Findings) -> tuple[str, list[str]]:
     return "fail" if failures else "check" if doubts else "pass", failures + doubts
 
 
-def notes(findings: Findings, method: str) -> Iterator[str]:
+def notes(findings: Findings) -> Iterator[str]:
     """What the user should know, although it is no fault."""
     if not findings["same_person"]:
         return
@@ -26,7 +26,7 @@ def notes(findings: Findings, method: str) -> Iterator[str]:
             "The scans appear to be of one person. Reshaping can hide a real change, so do not measure on the warped "
             "scan: look at the rigid alignment and its difference image first."
         )
-    elif method in ("refined", "network"):
+    elif findings["settings"]["method"] in ("refined", "network"):
         yield "The scans appear to be of one person, in different contrasts, so they were only moved and turned."
     else:
         yield "The scans appear to be of one person."
@@ -73,6 +73,8 @@ def _doubts_about_scan(role: str, findings: Findings) -> Iterator[str]:
         yield f"The {role} scan does not look T1-weighted. Between two people, other contrasts align less exactly."
     if scan["mask"] == "template":
         yield f"The brain's outline in the {role} scan is only an estimate; look at its mask."
+    if scan["template_match"] >= BRAINLIKE and scan["stray_pct"] > 2:
+        yield f"Part of what was taken for the {role} brain lies far from the rest; look for wrap-around or skull."
     if not 800 <= scan["brain_ml"] <= 2200:
         yield (
             f"The brain in the {role} scan measures {scan['brain_ml']:.0f} mL, which is unusual for a whole adult "
@@ -88,6 +90,13 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield f"The moving scan covers only {figures['coverage']:.0%} of the fixed brain."
     if figures["correlation"] < (0.75 if reshaped else 0.35):
         yield "The scans still look different after alignment."
+    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 6:
+        yield (
+            f"A patch of {figures['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
+            "unreliable. If it is a tumour or a lesion, leave it out with a mask."
+        )
+    if figures["extreme_volume_pct"] > 5.5:
+        yield f"{figures['extreme_volume_pct']:.0f}% of the brain had to grow or shrink more than fourfold."
     if 2 >= figures["affine_scale_max"] / figures["affine_scale_min"] > 1.35:
         yield "One scan had to be stretched unusually along one direction."
     if figures["affine_scale_min"] < 0.7 or figures["affine_scale_max"] > 1 / 0.7:
