@@ -55,8 +55,8 @@ class Computed:
             "warped": lambda: forward.pull(self.scans[1], fixed),
             "log_jacobian": lambda: self.review.log_jacobian(fixed),
             "displacement": lambda: self.review.displacement(fixed),
-            "fixed_mask": lambda: Volume.from_array(brains[0].mask.on(fixed).array > 0.5, fixed),
-            "moving_mask": lambda: Volume.from_array(brains[1].mask.on(moving).array > 0.5, moving),
+            "fixed_mask": lambda: Volume(brains[0].mask.on(fixed).data.gt_(0.5), fixed),
+            "moving_mask": lambda: Volume(brains[1].mask.on(moving).data.gt_(0.5), moving),
         }
         return makers[name]()
 
