@@ -69,7 +69,8 @@ def align(
             field = from_both_directions(*prediction)
     if reshaped and settings.method == "refined":
         with stages("refinement"):
-            field = refine(fixed.pyramid, moving.pyramid, frames, region, field, settings.smoothness)
+            left_out = [brain.excluded for brain in brains]
+            field = refine(fixed.pyramid, moving.pyramid, frames, region, field, settings.smoothness, excluded=left_out)
     if field is None:
         solved = _linear_only(frames.affine)
     else:

@@ -105,8 +105,8 @@ def register(
 ) -> None:
     """Reshape one brain scan (moving) so that it matches another (fixed).
 
-    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull. T2 and
-    FLAIR are recognised too. The scans are never changed.
+    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull.
+    T2 and FLAIR are recognised too. The scans are never changed.
 
     The output folder gets the reshaped scan (warped.nii.gz), how far each part moved (displacement.nii.gz), where the
     moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.html).

@@ -17,11 +17,22 @@ def ball(grid, radius, centre=LESION):
     return like((distances(world_points(grid), centre) < radius).astype(np.uint8), grid)
 
 
-@pytest.mark.parametrize("role", ["fixed", "moving"])
-def test_an_excluded_lesion_keeps_its_place_and_is_not_part_of_the_registered_region(role):
-    scans = {"fixed": BRAIN, "moving": BRAIN} | {role: sitk.Mask(BRAIN, ball(GRID, 12) == 0, 40)}
+def test_an_excluded_mass_keeps_its_shape_although_it_has_pushed_the_tissue_aside():
+    def inwards(points):
+        return -0.3 * (points - LESION) * np.exp(-((distances(points, LESION)[..., None] / 25) ** 2))
+
+    pushed, mass = synthetic.moved(synthetic.field_transform(inwards), GRID), ball(GRID, 12)
+    result = cictm.register(BRAIN, sitk.Mask(pushed, mass == 0, 40), moving_exclude=mass)
+    corners = LESION + 9 * np.vstack([np.eye(3), -np.eye(3)])
+    landed = through(result.inverse, corners)
+    np.testing.assert_allclose(distances(landed[:3], landed[3:]), 18, rtol=0.05)  # the tissue would make it 13
+    assert result.report["moving"]["excluded_ml"] == pytest.approx(4 / 3 * np.pi * 1.2**3, rel=0.1)
+
+
+def test_an_excluded_lesion_keeps_its_place_and_is_not_part_of_the_registered_region():
+    scans = {"fixed": sitk.Mask(BRAIN, ball(GRID, 12) == 0, 40), "moving": BRAIN}
     exclude = 255 * ball(synthetic.oblique_grid((0.7, 0.7, 2.5), (30, 0, 5), (50, 50, 50), LESION), 13)
-    plain, masked = (cictm.register(**scans, **more) for more in ({}, {f"{role}_exclude": exclude}))
+    plain, masked = (cictm.register(**scans, **more) for more in ({}, {"fixed_exclude": exclude}))
     rim = LESION + 12 * np.vstack([np.eye(3), -np.eye(3)])
     assert distances(through(plain.forward, rim), rim).max() > 1
     assert distances(through(masked.forward, rim), rim).max() < 0.3

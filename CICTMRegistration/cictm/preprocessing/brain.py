@@ -28,7 +28,7 @@ class Brain:
     points: np.ndarray  # [n, 3], every 4 mm throughout the mask
     pose: Pose
     appearance: Appearance
-    excluded_ml: float
+    excluded: Volume | None  # 0 or 1, on the mask's grid and within the mask
 
     def without_surroundings(self) -> "Brain":
         """Missing outside the mask, so that two masks' edges, which never quite agree, do not pull on each other."""
@@ -37,7 +37,16 @@ class Brain:
     @property
     def volume_ml(self) -> float:
         """The volume of the mask."""
-        return round(int(np.count_nonzero(self.mask.array)) * self.mask.grid.voxel_volume / 1000, 1)
+        return round(_millilitres(self.mask), 1)
+
+    @property
+    def excluded_ml(self) -> float:
+        """The volume of its part that is left out."""
+        return 0.0 if self.excluded is None else round(_millilitres(self.excluded), 2)
+
+
+def _millilitres(mask: Volume) -> float:
+    return int(np.count_nonzero(mask.array)) * mask.grid.voxel_volume / 1000
 
 
 def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Volume | None = None) -> Brain:
@@ -74,8 +83,8 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     looks = appearance(
         given, scan.array[window][healthy.array > 0][::29] + background, background, pyramid, pose.matrix
     )
-    left_out = 0 if excluded is None else np.count_nonzero(excluded & inside) * grid.voxel_volume / 1000
-    return Brain(pyramid, region, source, points, pose, looks, round(float(left_out), 2))
+    left_out = None if excluded is None else Volume(region.data - healthy.data, grid)
+    return Brain(pyramid, region, source, points, pose, looks, left_out)
 
 
 def _excluded(exclude: Volume, grid: Grid, role: str) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cictm import kernels
 from cictm.geometry import Frames, Grid, Volume
+from cictm.refinement.stiffness import StiffRegions
 from cictm.similarity import LocalCorrelation, Pyramid
 
 
@@ -33,11 +34,12 @@ def refine(
     start: Volume | None = None,
     smoothness: float = 1.0,
     levels: Sequence[Level] = LEVELS,
+    excluded: Sequence[Volume | None] = (None, None),
 ) -> Volume:
     """The halfway field (mm) that aligns two brains, from `start` or from zero, on the pyramids' device.
 
     `region` is an 8 mm halfway grid along the world's axes; the result covers it with the last level's cells.
-    `smoothness` scales the variance of the blur that regularises the field.
+    `smoothness` scales the variance of the blur that regularises the field. `excluded` is as in `StiffRegions`.
     """
     to_fixed = np.linalg.inv(frames.affine)
     fixed, moving = fixed.as_blurred_as(moving, to_fixed), moving.as_blurred_as(fixed, frames.affine)
@@ -49,9 +51,12 @@ def refine(
         field = field.on(cells, extend=True, out=field.blank(3, cells))
         force, moved, state = field.blank(), field.blank(), field.blank(4).zero_()
         field_taps = kernels.gaussian_taps(level.sigma * math.sqrt(smoothness))
+        stiff = StiffRegions(excluded, frames, field) if any(excluded) else None
         for step in range(1, level.steps + 1):
             correlation.measure(frames, field.data)
             kernels.blur(force, correlation.force(), force_taps)
             kernels.adam_step(moved, field.data, force, state, step, _RATE * level.spacing, _EPSILON)
             kernels.blur(field.data, moved, field_taps)
+            if stiff is not None:
+                stiff.pull_together(field.data)
     return field
