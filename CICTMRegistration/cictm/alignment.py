@@ -14,7 +14,7 @@ from cictm.network import FieldNetwork, Prediction, predict
 from cictm.preprocessing import Brain
 from cictm.progress import Stages
 from cictm.refinement import Solved, both_directions, refine
-from cictm.relation import Relation, in_one_contrast, relate
+from cictm.relation import MOST_DRIFT_MM, Relation, in_one_contrast, relate
 from cictm.settings import Settings
 
 
@@ -56,7 +56,9 @@ def align(
         if relation.same_person:
             inner = [posed(brain.without_surroundings()) for brain in brains]
             within = fit_within(inner[0], inner[1], frames)
-            rigid, frames = within.affine, frames if reshaped or settings.method == "affine" else within
+            rigid = within.affine
+            if not reshaped and settings.method != "affine" and relation.drift_mm <= MOST_DRIFT_MM:
+                frames = within
         if relation.contrasts_differ:
             brains = in_one_contrast(brains[0], brains[1], frames.affine)
             fixed, moving = map(posed, brains)

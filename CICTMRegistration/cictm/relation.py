@@ -6,34 +6,47 @@ from typing import NamedTuple
 import numpy as np
 
 from cictm.geometry import Volume
+from cictm.geometry.affines import nearest_orthogonal
 from cictm.preprocessing import Brain
 from cictm.similarity import Pyramid, agreement, interior
 from cictm.similarity.pyramid import as_blurred_as
 
-# Measured patterns: 0.36 or more for one person in any two contrasts, 0.1 or less for two, 0.19 against a template.
-_ONE_PERSON = 0.27
-_MOST_DRIFT = 1.07  # in scale, between two scans of one head
-_ONE_CONTRAST = {True: 0.92, False: 0.8}  # the least polarity, for one person and for two
-_BINS = 24
+# The least pattern of one person; docs/architecture.md has the measurements. To forgo the warp needs more evidence.
+_IN_ONE_CONTRAST, _IN_TWO_CONTRASTS = 0.17, 0.27
+_TEMPLATE_LIKE, _IN_TEMPLATE_SPACE = 0.88, 0.93  # scans that were warped to a template all share its pattern
+_POLARITY_OF_ONE, _POLARITY_OF_ONE_IN_T1, _POLARITY_OF_TWO = 0.92, 0.85, 0.8  # people, in one contrast, at least
+_BINS, _FEWEST_VOXELS = 24, 1000
+MOST_DRIFT_MM = 1.2  # between two scans of one head, as scanners and masks cause it
 
 
 class Relation(NamedTuple):
-    """`pattern` and `polarity` are the `Agreement` from which the two findings follow."""
+    """`pattern` and `polarity` are the `Agreement` from which the two findings follow.
+
+    `drift_mm` is how far, on average over the brain, the affine departs from a rigid motion.
+    """
 
     same_person: bool
     contrasts_differ: bool
     pattern: float
     polarity: float
+    drift_mm: float
 
 
 def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
     """`affine` (4×4, LPS mm) takes fixed points to moving points."""
     found = agreement(*_on_one_grid(fixed, moving, affine))
-    stretches = np.linalg.svd(affine[:3, :3], compute_uv=False)
-    same = bool(found.pattern > _ONE_PERSON and max(stretches.max(), 1 / stretches.min()) < _MOST_DRIFT)
-    # Atrophy lowers the polarity of two people too, so there each scan's own appearance has the last word.
+    # Unlike anatomy lowers the polarity too, so it counts for less if each scan by itself looks like a T1.
     both_t1 = fixed.appearance.kind == moving.appearance.kind == "t1"
-    return Relation(same, found.polarity < _ONE_CONTRAST[same] and (same or not both_t1), *found)
+    differ = found.polarity < (_POLARITY_OF_ONE_IN_T1 if both_t1 else _POLARITY_OF_ONE)
+    least = _IN_TWO_CONTRASTS if differ else _IN_ONE_CONTRAST
+    if max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE:
+        least = _IN_TEMPLATE_SPACE
+    same = found.pattern > least
+    if not same:
+        differ = found.polarity < _POLARITY_OF_TWO and not both_t1
+    strain = affine[:3, :3] - nearest_orthogonal(affine[:3, :3])
+    drift = np.linalg.norm((fixed.points - fixed.points.mean(axis=0)) @ strain.T, axis=1).mean()
+    return Relation(same, differ, *found, float(drift))
 
 
 def in_one_contrast(fixed: Brain, moving: Brain, affine: np.ndarray) -> tuple[Brain, Brain]:
@@ -51,6 +64,8 @@ def _translated(brain: Brain, model: Brain, to_model: np.ndarray) -> Brain:
     own, theirs, inside = _on_one_grid(brain, model, to_model)
     inside = interior(Volume.from_array(inside & np.isfinite(own.array + theirs.array), own.grid))
     source, target = own.array[inside], theirs.array[inside]
+    if len(source) < _FEWEST_VOXELS:
+        return brain
     bins = np.array_split(np.argsort(source, kind="stable"), _BINS)
     steps, means = (np.array([values[each].mean() for each in bins]) for values in (source, target))
     means = means.mean() + (means - means.mean()) * 0.9 * target.std() / (means.std() + 1e-6)  # averaging flattens them

@@ -193,6 +193,7 @@ def ordinary():
         run(f"oasis {moving} to {fixed}", GOOD, read(f"oasis/{fixed}_t1"), read(f"oasis/{moving}_t1"))
     for method in ("rigid", "affine", "network"):
         run(f"oasis 1008 to 1125, {method}", GOOD, read("oasis/1125_t1"), read("oasis/1008_t1"), method=method)
+    run("IXI527 to sub-15", GOOD, DATA / "train/ds002748/sub-15_t1.nii.gz", DATA / "train/ixi/IXI527_t1.nii.gz")
     scans = sorted(DATA.glob("train/*/*_t1.nii.gz"))[::11]
     for fixed, moving in zip(("mni152", *scans[:2:-1]) * 2, scans[:-1], strict=False):
         run(f"{moving.name[:-10]} to {Path(fixed).name.removesuffix('_t1.nii.gz')}", GOOD, fixed, moving)
@@ -217,7 +218,7 @@ def masked_lesion():
 def unseen():
     """Good and broken cases on which no threshold was set."""
     scans = sorted(DATA.glob("train/*/*_t1.nii.gz"))
-    for fixed, moving in zip(scans[3::13], scans[-5::-11], strict=False):
+    for fixed, moving in zip(scans[5::13], scans[-7::-11], strict=False):
         run(f"{moving.name[:-10]} to {fixed.name[:-10]}", GOOD, fixed, moving)
     for fixed, moving in ((1010, 1125), (1119, 1023), (1001, 1110)):
         run(f"oasis {moving} to {fixed}", GOOD, read(f"oasis/{fixed}_t1"), read(f"oasis/{moving}_t1"))

@@ -26,6 +26,7 @@ def test_an_excluded_mass_keeps_its_shape_although_it_has_pushed_the_tissue_asid
     corners = LESION + 9 * np.vstack([np.eye(3), -np.eye(3)])
     landed = through(result.inverse, corners)
     np.testing.assert_allclose(distances(landed[:3], landed[3:]), 18, rtol=0.05)  # the tissue would make it 13
+    assert result.report["quality"]["coverage"] == 1
     assert result.report["moving"]["excluded_ml"] == pytest.approx(4 / 3 * np.pi * 1.2**3, rel=0.1)
 
 

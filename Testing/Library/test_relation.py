@@ -63,6 +63,26 @@ def test_one_persons_growing_lesion_shows_in_the_difference_and_the_log_jacobian
     assert array(two_visits.rigid)[rim].mean() < 0.85 * array(two_visits.warped)[rim].mean()
 
 
+@pytest.mark.parametrize(("value", "role"), [(0, "fixed"), (200, "moving")], ids=["resection", "bright mass"])
+def test_a_large_change_shows_whole_and_without_a_halo(colin, value, role):
+    whole, radii = synthetic.moved(sitk.Transform(), GRID, colin), distances(world_points(GRID), [48.0, 10.0, 25.0])
+    brain = array(whole) > 20
+    changed = like(np.float32(np.where((radii < 28) & brain, value, array(whole))), whole)
+    change = array(cictm.register(**{"fixed": whole, "moving": whole, role: changed}, method="rigid").difference)
+    assert np.mean(change[(radii < 24) & (array(whole) > 60)] > 30) > 0.95
+    assert abs(change[(radii > 33) & (radii < 42) & brain].mean()) < 2
+
+
+def test_two_contrasts_with_a_wrong_voxel_size_keep_the_affine_and_say_so(colin):
+    shrink = synthetic.linear_map(np.eye(3) * 1.06)
+    result = cictm.register(
+        synthetic.moved(sitk.Transform(), GRID, colin), synthetic.moved(shrink, OTHER_GRID, as_t2(colin))
+    )
+    assert error(result, shrink) < 0.6
+    assert "check the voxel sizes" in result.report["notes"][1]
+    assert "affine fit" in result.report["methods"]
+
+
 def test_the_page_stands_alone_and_leads_with_the_rigid_alignment(two_visits, tmp_path):
     two_visits.save(tmp_path / "first")
     cictm.load(tmp_path / "first").save(tmp_path / "second", compress=False)
@@ -73,6 +93,13 @@ def test_the_page_stands_alone_and_leads_with_the_rigid_alignment(two_visits, tm
     np.testing.assert_array_equal(
         array(sitk.ReadImage(tmp_path / "second/difference.nii")), array(two_visits.difference)
     )
+
+
+def test_applying_it_says_not_to_measure_and_leaves_the_difference_alone(two_visits, tmp_path):
+    two_visits.save(tmp_path, compress=False)
+    assert "do not measure" in cictm.apply(tmp_path, [LESION]).notices[-1]
+    with pytest.raises(cictm.InputError, match="belongs to the result"):
+        cictm.apply(two_visits, two_visits.moving_mask, tmp_path / "difference.nii")
 
 
 def test_a_folder_from_before_the_page_and_the_extra_images_still_loads_and_saves(two_visits, tmp_path):
@@ -109,6 +136,9 @@ def test_another_persons_t2_is_aligned_nearly_as_their_t1_would_be_but_not_vouch
     t1, t2 = (cictm.register(fixed, synthetic.moved(MOTION, OTHER_GRID, image)) for image in (colin, as_t2(colin)))
     assert [t1.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["pass", False, False]
     assert [t2.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["check", False, True]
+    assert not cictm.register(fixed, t1.warped, "rigid").report[
+        "same_person"
+    ]  # although it now has the template's folds
     points = brain_points()
     assert distances(through(t1.forward, points), through(t2.forward, points)).mean() < 1.2
     assert values_at(t1.displacement, points).mean() > 2.5
@@ -131,6 +161,7 @@ def test_what_is_not_mri_is_recognised(colin, kind, recolour):
 def test_a_brain_that_wraps_around_the_grid_does_not_pass():
     brain = synthetic.moved(sitk.Transform(), GRID)
     report = cictm.register(brain, like(np.roll(array(brain), 28, axis=1), brain), "rigid").report
+    assert report["verdict"] != "pass"
     assert any("wrap-around" in reason for reason in report["reasons"])
 
 

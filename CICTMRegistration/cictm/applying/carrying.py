@@ -89,6 +89,10 @@ def apply(
         else:
             voxels, notices = _carry_image(input, path, way, target, labels)
             applied = Applied(*about, notices, _voxels=(voxels, way.target_grid))
+    if report.get("same_person") and report.get("reshaped"):
+        applied.notices.append(
+            "The scans appear to be of one person, and this was reshaped: do not measure change on it."
+        )
     if applied.verdict == "fail":
         warnings.warn(" ".join(["This registration failed its checks.", *applied.reasons]), stacklevel=2)
     return applied
@@ -104,8 +108,9 @@ def _point_suffixes(input: Carriable, path: Path | None) -> tuple[str, ...]:
 def _check_target(target: Path, suffixes: tuple[str, ...], inputs: list[Path]) -> None:
     if not target.name.lower().endswith(suffixes):
         raise InputError(f"For this input, the name of the output {str(target)!r} must end in {' or '.join(suffixes)}.")
-    reserved = {result_folder.REPORT, *(name + end for name in result_folder.IMAGES for end in (".nii", ".nii.gz"))}
-    if target.name.lower() in reserved and result_folder.read_report(target.parent):
+    report = result_folder.read_report(target.parent)
+    images = [name + end for name in result_folder.images_of(report or {}) for end in (".nii", ".nii.gz")]
+    if report and target.name.lower() in (result_folder.REPORT, *images):
         raise InputError(f"The name {str(target)!r} belongs to the result in that folder; choose another.")
     check_output(target, inputs)
 

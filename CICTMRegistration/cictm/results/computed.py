@@ -70,7 +70,8 @@ class Computed:
             "contrasts_differ": relation.contrasts_differ,
             "reshaped": alignment.reshaped,
             "affine_log_volume": log_volume(alignment.frames.affine),
-            "quality": figures | {"pattern": round(relation.pattern, 3), "polarity": round(relation.polarity, 3)},
+            "quality": figures
+            | {name: round(getattr(relation, name), 3) for name in ("pattern", "polarity", "drift_mm")},
             "fixed": _described(fixed),
             "moving": _described(moving),
             "settings": self.record["settings"],
@@ -107,7 +108,8 @@ class Computed:
         rigid = self.alignment.rigid
         if rigid is None or not self._has_change:
             return None
-        return rigid, difference(self.scans[0], self.scans[1], rigid, self.alignment.brains[0].mask)
+        brains = self.alignment.brains
+        return rigid, difference((self.scans[0], self.scans[1]), (brains[0], brains[1]), rigid)
 
 
 def _described(brain: Brain) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 
+import numpy as np
+
 import cictm
 from cictm import resources
 from cictm.alignment import Alignment
@@ -21,7 +23,7 @@ _MASKS = {
 
 def of_registration(settings: Settings, weights: Weights | None, alignment: Alignment) -> str:
     """The paragraph in a registration's report. `weights` are None unless the network ran."""
-    rigid = not alignment.reshaped and settings.method != "affine"
+    rigid = settings.method == "rigid" or np.array_equal(alignment.frames.affine, np.asarray(alignment.rigid))
     sentences = [
         f"Scans were registered with CICTM {cictm.__version__}.",
         of_preprocessing(brain.mask_source for brain in alignment.brains),

@@ -41,7 +41,7 @@ def render(
     if change is not None:
         end = colours.DIFFERENCE_END_PCT
         scale = Scale(colours.DIFFERENCE, -end, end, "% of the intensity range. Orange: brighter in the moving scan")
-        brain = Planes(pose, lambda grid: review.fixed.mask.on(grid).array > 0.5)  # with what was left out
+        brain = Planes(pose, lambda grid: (change[1].on(grid).array != 0) | review.registered(grid))
         rows["What changed: the scans after moving and turning alone"] = [
             brain.scan("Moving, not reshaped", partial(moving.on, through=change[0])),
             brain.scan("Fixed", fixed.on),

@@ -46,11 +46,14 @@ def of_registration(solved: Solved, review: Review, moving: Brain) -> dict[str, 
     on_fixed, after = (image.array[inside] for image in review.compared)
     before = moving.pyramid.levels[2].on(grid, forward.affine, extend=True).array[inside]
     seen, in_moving = inside & shared, (forward.pull(moving.mask, grid).array > 0.5) & shared
+    covered = np.isfinite(after)
+    if moving.excluded is not None:  # with the margin that it darkens
+        covered |= forward.pull(moving.excluded.blurred(3), grid).array[inside] > 0.002
     figures = {
         "repair_rounds": solved.repairs,
         "inverse_error_mm": errors.mean(),
         "inverse_error_p99_mm": np.percentile(errors, 99),
-        "coverage": np.isfinite(after).mean(),
+        "coverage": covered.mean(),
         "mask_overlap": 2 * (seen & in_moving).sum() / max(seen.sum() + in_moving.sum(), 1),
         "correlation_linear": maps.correlation(on_fixed, before),
     }

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cictm.relation import MOST_DRIFT_MM
+
 Findings = Mapping[str, Any]
 
 NOTICE = "For research use, not for diagnosis. Tested on adult brain MRI."
@@ -27,9 +29,14 @@ def notes(findings: Findings) -> Iterator[str]:
             "scan: look at the rigid alignment and its difference image first."
         )
     elif findings["settings"]["method"] in ("refined", "network"):
-        yield "The scans appear to be of one person, in different contrasts, so they were only moved and turned."
+        yield "The scans appear to be of one person, in different contrasts, so they were aligned without reshaping."
     else:
         yield "The scans appear to be of one person."
+    if (drift := findings["quality"]["drift_mm"]) > MOST_DRIFT_MM:
+        yield (
+            f"The two brains differ in size or proportions, by {drift:.1f} mm on average. Unless the brain has changed "
+            "that much, check the voxel sizes: a difference image shows this as change."
+        )
 
 
 def judge_folds(figures: dict[str, float], *, mirrors: bool) -> tuple[str, list[str]]:
@@ -75,6 +82,8 @@ def _doubts_about_scan(role: str, findings: Findings) -> Iterator[str]:
         yield f"The brain's outline in the {role} scan is only an estimate; look at its mask."
     if scan["template_match"] >= BRAINLIKE and scan["stray_pct"] > 2:
         yield f"Part of what was taken for the {role} brain lies far from the rest; look for wrap-around or skull."
+    if scan["excluded_ml"] > 0.25 * scan["brain_ml"]:
+        yield f"{scan['excluded_ml'] / scan['brain_ml']:.0%} of the {role} brain was left out of the matching."
     if not 800 <= scan["brain_ml"] <= 2200:
         yield (
             f"The brain in the {role} scan measures {scan['brain_ml']:.0f} mL, which is unusual for a whole adult "
@@ -90,7 +99,7 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield f"The moving scan covers only {figures['coverage']:.0%} of the fixed brain."
     if figures["correlation"] < (0.75 if reshaped else 0.35):
         yield "The scans still look different after alignment."
-    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 6:
+    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 8:
         yield (
             f"A patch of {figures['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
             "unreliable. If it is a tumour or a lesion, leave it out with a mask."
