@@ -34,7 +34,7 @@ def onlyTheArchive(stage, module):
     installed = Path(module.source.__file__).parent
     assert installed.name == "qt-scripted-modules"
     assert resources.WEIGHTS.is_relative_to(installed)
-    assert [entry for entry in sys.path if Path(entry, "cictm").exists()] == [str(installed)]
+    assert [entry for entry in sys.path if Path(entry, "CICTMRegistration.py").exists()] == [str(installed)]
     assert not {"torch", "numba"} & sys.modules.keys()
 
 
@@ -155,6 +155,7 @@ def test_register_look_carry_cancel_fail_save_reopen_and_export(desktop, module,
         node.SetAndObserveTransformNodeID(inner.GetID())
     module.pick("carried", "mark")
     module.run("toFixed")
+    assert "do not measure" in module.text("useNotice")
     carried = slicer.util.getNode("mark on fixed").GetNthControlPointPositionWorld(0)
     outer.SetAndObserveTransformNodeID(result.node("forward").GetID())
     warped, weights = slicer.util.arrayFromVolume(result.node("warped")), resampledByMrml(spot, fixed)

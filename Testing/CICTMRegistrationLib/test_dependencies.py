@@ -19,13 +19,19 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib  # comes with pytest
 
-BUNDLED = {"numpy": np.__version__, "pydicom": "2.4.4", "scipy": "1.17.1", "SimpleITK": "2.5.5", "vtk": "9.6.2"}
+BUNDLED = {
+    "numpy": np.__version__,
+    "pillow": "12.2.0",
+    "pydicom": "2.4.4",
+    "scipy": "1.17.1",
+    "SimpleITK": "2.5.5",
+    "vtk": "9.6.2",
+}
 AVAILABLE = {
     "torch": "2.13.0+cpu",
     "deepbet": "1.0.2",
     "isal": "1.9.1",
     "jinja2": "3.1.6",
-    "pillow": "12.2.0",
     "nibabel": "5.5.0",
     "numba": "0.68.1",
     "safetensors": "0.8.0",
@@ -144,7 +150,7 @@ def test_on_an_intel_mac_numpy_is_replaced_only_with_consent(desktop, module, in
         assert "restart Slicer" in module.text("status")
     _torch, (wanted, pins) = installers.calls
     assert "numpy<2,>=1.26" in wanted
-    assert {pin.partition("==")[0] for pin in pins} == {"scipy", "SimpleITK", "vtk", "torch"}
+    assert {pin.partition("==")[0] for pin in pins} == {*BUNDLED, "torch"} - {"numpy"}
 
 
 def test_slicers_own_packages_are_not_replaced_even_if_too_old(module, installers, register):

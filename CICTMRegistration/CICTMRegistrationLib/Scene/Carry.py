@@ -69,6 +69,10 @@ def carry(result: Result, node: Any, onto: str) -> Steps[Carried]:
         copy, notices = yield from _volume(node, way, name)
     if result.report["verdict"] == "fail":
         notices.insert(0, _("This result failed its checks, so do not trust the copy."))
+    if result.report.get("same_person") and result.report["reshaped"]:
+        notices.append(
+            _("The scans appear to be of one person, and the copy is reshaped: do not measure change on it.")
+        )
     return Carried(result.add(copy, on=onto), onto, notices)
 
 

@@ -16,7 +16,7 @@ from slicer.i18n import tr as _
 from CICTMRegistrationLib.Errors import Refusal
 
 REQUIREMENTS = Path(__file__).resolve().parents[1] / "requirements.txt"
-SLICERS_OWN = ("numpy", "scipy", "SimpleITK", "vtk")
+SLICERS_OWN = ("numpy", "pillow", "pydicom", "scipy", "SimpleITK", "vtk")
 
 
 def requirements() -> list[Requirement]:
