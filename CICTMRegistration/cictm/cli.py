@@ -16,7 +16,16 @@ from cictm.files.paths import as_path
 from cictm.headlines import HEADLINES
 from cictm.progress import Progress
 from cictm.settings import Method
-from cictm.terminal import ADVANCED, FAILED, DeviceOption, Threads, libraries_silenced, running_a_command
+from cictm.terminal import (
+    ADVANCED,
+    FAILED,
+    STOPPED,
+    DeviceOption,
+    Threads,
+    libraries_silenced,
+    mask_option,
+    running_a_command,
+)
 
 app = typer.Typer(
     help="Line up one brain MRI scan with another. For research use, not for diagnosis.",
@@ -32,13 +41,6 @@ Output = Annotated[
         metavar="FOLDER", help="The folder for the results. It is made if needed; an earlier result in it is replaced."
     ),
 ]
-
-
-def _mask_option(role: str) -> Any:
-    words = (
-        f"Your own outline of the brain in the {role} scan: an image that is 0 outside it. Found for you, if left out."
-    )
-    return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
 
 
 def _exclude_option(role: str) -> Any:
@@ -89,8 +91,8 @@ def register(
         ),
     ] = None,
     device: DeviceOption = "auto",
-    fixed_mask: Annotated[str | None, _mask_option("fixed")] = None,
-    moving_mask: Annotated[str | None, _mask_option("moving")] = None,
+    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
+    moving_mask: Annotated[str | None, mask_option("moving")] = None,
     fixed_exclude: Annotated[str | None, _exclude_option("fixed")] = None,
     moving_exclude: Annotated[str | None, _exclude_option("moving")] = None,
     initial: Annotated[
@@ -135,7 +137,7 @@ def demo(output: Output = Path("cictm-demo"), threads: Threads = None) -> None:
 
 def _run(files: dict[str, Any], output: Path, **options: Any) -> None:
     output = as_path(output)
-    with running_a_command("Stopped. No partial result was written."), libraries_silenced(), _stage_lines() as progress:
+    with running_a_command(STOPPED), libraries_silenced(), _stage_lines() as progress:
         check_destination(output, [as_path(path) for path in files.values() if path])
         result = cictm.register(**files, progress=progress, lazy=True, **options)
         progress("Writing the results", 1.0)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from cictm.settings import Device
 
 REFUSED, FAILED = 2, 3
 ADVANCED = "Advanced (rarely needed)"
+STOPPED = "Stopped. No partial result was written."
 
 Threads = Annotated[
     int | None,
@@ -30,6 +31,14 @@ Threads = Annotated[
 DeviceOption = Annotated[
     Device, typer.Option(help="auto uses an NVIDIA graphics card (cuda) if one works.", rich_help_panel=ADVANCED)
 ]
+
+
+def mask_option(role: str) -> Any:
+    """The option for the brain mask of the fixed or the moving scan."""
+    words = (
+        f"Your own outline of the brain in the {role} scan: an image that is 0 outside it. Found for you, if left out."
+    )
+    return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
 
 
 @contextmanager

@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.terminal import ADVANCED, FAILED, Threads, libraries_silenced, running_a_command
+from cictm.terminal import FAILED, STOPPED, Threads, libraries_silenced, mask_option, running_a_command
 
-_STOPPED = "Stopped. No partial result was written."
 _REGISTRATION_WAS = {
     "pass": "The registration passed its alignment checks.",
     "check": "The registration needs a careful look before you use this:",
@@ -55,7 +54,7 @@ def apply(
 
     Exit status: 0 done, 2 input refused, 3 done but the registration is not to be trusted, 1 anything else.
     """
-    with running_a_command(_STOPPED), libraries_silenced():
+    with running_a_command(STOPPED), libraries_silenced():
         applied = cictm.apply(registration, input, output, labels=labels, inverse=inverse, threads=threads)
     typer.echo("\n  ".join([_REGISTRATION_WAS[applied.verdict], *applied.reasons]))
     written = f"Carried onto the {applied.onto} scan, and written to {typer.format_filename(output)}"
@@ -83,14 +82,7 @@ def inspect(
     moving: Annotated[
         str | None, typer.Option(metavar="FILE", help="The moving scan, to list where the two still differ.")
     ] = None,
-    fixed_mask: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="The brain in the fixed scan: an image that is 0 outside it. Found for you, if left out.",
-            rich_help_panel=ADVANCED,
-        ),
-    ] = None,
+    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
     threads: Threads = None,
 ) -> None:
     """Test another program's transform for folds, and map how it changes volumes.
@@ -102,7 +94,7 @@ def inspect(
 
     Exit status: 0 done, 2 input refused, 3 it folds in the brain or mirrors it, 1 anything else.
     """
-    with running_a_command(_STOPPED), libraries_silenced():
+    with running_a_command(STOPPED), libraries_silenced():
         report = cictm.inspect(transform, fixed, output, moving=moving, fixed_mask=fixed_mask, threads=threads).report
     figures, failed = report["quality"], report["verdict"] == "fail"
     verdict = "Verdict: fail. Do not use this transform:" if failed else "Verdict: check. Nothing folds in the brain."

@@ -52,13 +52,10 @@ def _nearest(layers: np.ndarray, grid: Grid, pulling: Transform, target: Grid) -
     lattice = Grid((2, 2, 2), grid.matrix @ affine(grid.size + 1, target=-1))
     ramps = Volume(torch.from_numpy(ends.T.reshape(3, 2, 2, 2).copy()), lattice)
     result = np.zeros((*target.shape, layers.shape[3]), layers.dtype)
-    width, height, depth = target.size
-    slices = max(1, _VOXELS_PER_SLAB // (width * height))
-    for first in range(0, depth, slices):
-        slab = target.window([0, 0, first], [width, height, min(first + slices, depth)])
+    for span, slab in target.slabs(max(1, _VOXELS_PER_SLAB // target.size[:2].prod())):
         indices = np.floor(pulling.pull(ramps, slab, extend=True).data.numpy() + 0.5).astype(np.int32)
         inside = ((indices >= 0) & (indices < np.reshape(grid.shape, (3, 1, 1, 1)))).all(axis=0)
-        result[first : first + slices][inside] = layers[tuple(axis[inside] for axis in indices)]
+        result[span][inside] = layers[tuple(axis[inside] for axis in indices)]
     return result
 
 

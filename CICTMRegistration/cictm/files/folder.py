@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cictm.errors import InputError
+from cictm.files.whole import check_writable
 
 FORMAT = 1
 REPORT = "report.json"
@@ -77,11 +78,7 @@ def check_destination(
 
     Without the result's `report`, only the files that every new result has are considered.
     """
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not existing.is_dir():
-        raise InputError(f"The output folder {str(folder)!r} cannot be made: {str(existing)!r} is a file.")
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"The output folder {str(folder)!r} cannot be written: permission denied.")
+    check_writable(folder, f"The output folder {str(folder)!r}")
     _restore_earlier(folder)
     earlier = _result_in(folder)
     possible = _names(suffix, report or {"extra_images": []})

@@ -15,21 +15,6 @@ from cictm.geometry.affines import affine
 TransformSource: TypeAlias = str | os.PathLike[str] | sitk.Transform
 
 
-def read_transform(source: TransformSource, role: str) -> sitk.Transform:
-    """An ITK transform (LPS mm) as given, or from its file. `role`, such as "transform", names it in errors."""
-    if isinstance(source, sitk.Transform):
-        return source
-    try:
-        if not (path := as_path(source)).is_file():
-            raise FileNotFoundError
-        return from_file(path)
-    except FileNotFoundError:
-        problem = "does not exist"
-    except (OSError, RuntimeError, ValueError):
-        problem = "cannot be read; a whole ITK .tfm, .txt, .mat or .h5 file is needed, with an end to its last line"
-    raise InputError(f"The {role} {str(source)!r} {problem}.")
-
-
 def from_file(path: Path) -> sitk.Transform:
     """Raises an OSError, a RuntimeError or a ValueError unless the file holds a whole transform."""
     _check_whole(path)
@@ -39,9 +24,20 @@ def from_file(path: Path) -> sitk.Transform:
 
 def read_start(source: TransformSource) -> np.ndarray:
     """The 4×4 matrix, in LPS mm, of a linear ITK transform or its file. It moves points as the transform does."""
-    role = "starting transform"
-    subject = f"The {role}" if isinstance(source, sitk.Transform) else f"The {role} {str(source)!r}"
-    source = read_transform(source, role)
+    subject = "The starting transform"
+    if not isinstance(source, sitk.Transform):
+        subject, path = f"{subject} {str(source)!r}", as_path(source)
+        try:
+            if not path.is_file():
+                raise FileNotFoundError
+            source = from_file(path)
+        except FileNotFoundError:
+            raise InputError(f"{subject} does not exist.") from None
+        except (OSError, RuntimeError, ValueError):
+            raise InputError(
+                f"{subject} cannot be read; a whole ITK .tfm, .txt, .mat or .h5 file is needed, "
+                "with an end to its last line."
+            ) from None
     if source.GetDimension() != 3 or not source.IsLinear():
         raise InputError(f"{subject} must be a rigid or affine transform in 3D.")
     origin, *ends = np.array([source.TransformPoint(point) for point in np.eye(4, 3, -1).tolist()])

@@ -36,13 +36,18 @@ def whole_files(paths: Sequence[Path]) -> Iterator[list[BinaryIO]]:
             partial.unlink(missing_ok=True)
 
 
+def check_writable(folder: Path, subject: str) -> None:
+    """Refuse a folder that cannot be made or written to. `subject` names the output in the message."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        raise InputError(f"{subject} cannot be made: {str(existing)!r} is a file.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"{subject} cannot be written: permission denied.")
+
+
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse a file that cannot be written, or that is one of the inputs under any name."""
-    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir():
-        raise InputError(f"The output {str(path)!r} cannot be made: {str(folder)!r} is a file.")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"The output {str(path)!r} cannot be written: permission denied.")
+    check_writable(path.absolute().parent, f"The output {str(path)!r}")
     if path.is_dir():
         raise InputError(f"The output {str(path)!r} is a folder; a file is to be written there.")
     for source in filter(Path.exists, inputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -85,6 +86,12 @@ class Grid:
         """The voxels from index `start` up to `stop`, both (x, y, z). It may reach outside this grid."""
         size = np.subtract(stop, start).astype(int)
         return Grid(tuple(size[::-1].tolist()), self.matrix @ affine(target=start))
+
+    def slabs(self, slices: int) -> Iterator[tuple[slice, Grid]]:
+        """Runs of `slices` along z: where each lies in a [z, y, x] array, and its window."""
+        width, height, depth = self.size
+        for first in range(0, depth, slices):
+            yield slice(first, first + slices), self.window([0, 0, first], [width, height, min(first + slices, depth)])
 
     def covering(self, points: np.ndarray, margin: int) -> Grid:
         """The window of this lattice that holds [n, 3] world points, and `margin` voxels more."""

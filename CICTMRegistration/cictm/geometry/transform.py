@@ -42,10 +42,8 @@ class Transform:
         """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.on`."""
         result, (width, height, depth) = image.blank(grid=grid), grid.size
         slices = max(16, _VOXELS_PER_SLAB // (width * height)) if len(result) == 1 else depth
-        for first in range(0, depth, slices):  # the residual on all of a fine grid would be three times the result
-            slab = grid.window([0, 0, first], [width, height, min(first + slices, depth)])
-            field = self.residual.on(slab).data
-            image.on(slab, self.affine, field, extend=extend, out=result[:, first : first + slices])
+        for span, slab in grid.slabs(slices):  # the residual on all of a fine grid would be three times the result
+            image.on(slab, self.affine, self.residual.on(slab).data, extend=extend, out=result[:, span])
         return Volume(result, grid)
 
 

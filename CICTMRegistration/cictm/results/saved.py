@@ -1,12 +1,10 @@
 """A result folder, read back."""
 
 import os
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
 
 from cictm.errors import InputError
 from cictm.files import folder as result_folder
@@ -46,7 +44,7 @@ def load(folder: str | os.PathLike[str]) -> Registration:
         images = {name: read_written(folder / f"{name}{suffix}") for name in result_folder.images_of(report)}
         affine = itk.read_affine(folder / result_folder.AFFINE)
         page = (folder / result_folder.PAGE).read_text(encoding="utf-8") if result_folder.has_page(report) else ""
-    except (OSError, EOFError, ValueError, zlib.error, ImageFileError):
+    except (OSError, ValueError):
         raise InputError(f"The result in {str(folder)!r} has missing or damaged files.") from None
     transforms = TransformPair(
         Transform.from_displacement(affine, images["forward"]),
