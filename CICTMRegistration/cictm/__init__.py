@@ -7,6 +7,7 @@
 Importing this package is quick: torch and numba load when a name that needs them is first used.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from cictm.inspecting import Inspected, inspect
     from cictm.pipeline import register
     from cictm.results import Registration, load
+
+# Large tensors in huge pages, as NumPy has them: their first use is otherwise a fifth of a registration's time.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.2.0"
 __all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "inspect", "load", "register"]

@@ -1,19 +1,18 @@
 """From two preprocessed brains to two transforms: the stages that can run on a GPU."""
 
-import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from cictm.deformation import Recipe, deform
 from cictm.geometry import Frames, Grid, Transform, TransformPair
-from cictm.geometry.halfway import from_both_directions
-from cictm.linear import Posed, fit_pair, fit_within, region_around
-from cictm.network import FieldNetwork, Prediction, predict
+from cictm.linear import Posed, fit_pair, fit_within
+from cictm.network import FieldNetwork, Prediction, bundled_anatomy
 from cictm.preprocessing import Brain
 from cictm.progress import Stages
-from cictm.refinement import Solved, both_directions, refine
+from cictm.refinement import Solved, both_directions
 from cictm.relation import MOST_DRIFT_MM, Relation, in_one_contrast, relate
 from cictm.settings import Settings
 
@@ -21,7 +20,8 @@ from cictm.settings import Settings
 class Alignment(NamedTuple):
     """`brains` are the fixed and the moving one as they were compared.
 
-    `rigid` (4×4, fixed to moving points in LPS mm) is there if they are one person.
+    `rigid` (4×4, fixed to moving points in LPS mm) is there if they are one person. `smoothness` is that of the
+    refinement, if there was one, and `guided` tells whether learned features took part in it.
     """
 
     solved: Solved
@@ -31,6 +31,8 @@ class Alignment(NamedTuple):
     rigid: np.ndarray | None
     prediction: Prediction | None
     reshaped: bool
+    smoothness: float | None
+    guided: bool
 
 
 def align(
@@ -62,24 +64,15 @@ def align(
         if relation.contrasts_differ:
             brains = in_one_contrast(brains[0], brains[1], frames.affine)
             fixed, moving = map(posed, brains)
-        region = region_around(fixed, moving, frames)
-    field = prediction = None
-    if reshaped and network is not None:
-        with stages("network"):
-            network = network if device.type == "cpu" else copy.deepcopy(network).to(device)  # other runs share it
-            prediction = predict(network, fixed.pyramid, moving.pyramid, frames)
-            field = from_both_directions(*prediction)
-    if reshaped and settings.method == "refined":
-        with stages("refinement"):
-            left_out = [brain.excluded for brain in brains]
-            field = refine(fixed.pyramid, moving.pyramid, frames, region, field, settings.smoothness, excluded=left_out)
-    if field is None:
-        solved = _linear_only(frames.affine)
-    else:
-        with stages("inverse"):
-            field = field.on(region.with_spacing(2), extend=True)
-            solved = both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid())
-    return Alignment(solved, frames, brains, relation, rigid, prediction, reshaped)
+    if not reshaped:
+        return Alignment(_linear_only(frames.affine), frames, brains, relation, rigid, None, False, None, False)
+    anatomy = bundled_anatomy().network if settings.uses_features and relation.two_t1_people else None
+    smoothness = settings.smoothness * relation.stiffening if settings.method == "refined" else None
+    recipe = Recipe(network, anatomy, smoothness, [brain.excluded for brain in brains])
+    field, prediction, guided = deform(fixed, moving, frames, recipe, stages)
+    with stages("inverse"):
+        solved = both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid())
+    return Alignment(solved, frames, brains, relation, rigid, prediction, True, smoothness, guided)
 
 
 def _linear_only(affine: np.ndarray) -> Solved:

@@ -1,5 +1,7 @@
 """`cictm register` and `cictm demo`. Nothing heavy is imported until there is work to do."""
 
+import atexit
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,7 +60,9 @@ def _show_version(wanted: bool) -> None:
 def _options(
     _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    # Searching torch's modules for garbage, while they load and again at the end, would take half a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @app.command()
@@ -87,7 +91,7 @@ def register(
     weights: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE|none", help="Another trained network, or none to do without.", rich_help_panel=ADVANCED
+            metavar="FILE|none", help="Another trained network, or none to use no network.", rich_help_panel=ADVANCED
         ),
     ] = None,
     device: DeviceOption = "auto",

@@ -13,7 +13,7 @@ from cictm.devices import choose_device, why_it_failed
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
 from cictm.files.transforms import TransformSource, read_start
-from cictm.network import shared_weights
+from cictm.network import bundled_anatomy, shared_weights
 from cictm.preprocessing import Scan
 from cictm.progress import Progress, Stages
 from cictm.results import Registration, methods
@@ -45,7 +45,7 @@ def register(
         moving: The same for the scan that is warped.
         method: "refined" (network, then refinement), "network", "affine" or "rigid".
         smoothness: Of the refinement, from 0.25 to 10; larger is smoother.
-        weights: A weights file; None for the bundled one; "none" to refine without the network.
+        weights: A weights file; None for the bundled one; "none" to refine with nothing that was learned.
         device: "auto" takes a CUDA GPU if one works, and otherwise the CPU.
         threads: CPU threads; by default as many as torch uses.
         fixed_mask: The brain (non-zero) in the fixed scan's world, on any grid, instead of finding it.
@@ -88,6 +88,8 @@ def register(
             "device": processor.type,
             "device_note": why,
             "weights_sha256": trained.sha256 if trained else None,
+            "anatomy_sha256": bundled_anatomy().sha256 if alignment.guided else None,
+            "smoothness_used": alignment.smoothness,
             "methods": methods.of_registration(settings, trained, alignment),
             "seconds": stages.seconds,
         }

@@ -13,6 +13,7 @@ _STAGES = {
     "preprocessing": "Finding and evening out the brains",
     "linear": "Lining up the brains",
     "network": "Running the network",
+    "anatomy": "Recognising brain regions",
     "refinement": "Refining the alignment",
     "inverse": "Inverting and testing for folds",
 }
@@ -23,7 +24,8 @@ class Stages:
 
     def __init__(self, settings: Settings, progress: Progress | None) -> None:
         self._progress = progress
-        self._total = 3 + settings.uses_network + (settings.method == "refined") + settings.deformable
+        optional = settings.uses_network, settings.uses_features, settings.method == "refined", settings.deformable
+        self._total = 3 + sum(optional)
         self.seconds: dict[str, float] = {}
 
     @contextmanager

@@ -16,13 +16,15 @@ _IN_ONE_CONTRAST, _IN_TWO_CONTRASTS = 0.17, 0.27
 _TEMPLATE_LIKE, _IN_TEMPLATE_SPACE = 0.88, 0.93  # scans that were warped to a template all share its pattern
 _POLARITY_OF_ONE, _POLARITY_OF_ONE_IN_T1, _POLARITY_OF_TWO = 0.92, 0.85, 0.8  # people, in one contrast, at least
 _BINS, _FEWEST_VOXELS = 24, 1000
+_STIFFER_FOR_ONE_PERSON, STIFFER_FOR_AN_AVERAGE = 3.0, 2.5
 MOST_DRIFT_MM = 1.2  # between two scans of one head, as scanners and masks cause it
 
 
 class Relation(NamedTuple):
     """`pattern` and `polarity` are the `Agreement` from which the two findings follow.
 
-    `drift_mm` is how far, on average over the brain, the affine departs from a rigid motion.
+    `drift_mm` is how far, on average over the brain, the affine departs from a rigid motion. `has_average` says that
+    one of the two is as like the template as only averaged or normalised brains are.
     """
 
     same_person: bool
@@ -30,6 +32,18 @@ class Relation(NamedTuple):
     pattern: float
     polarity: float
     drift_mm: float
+    both_t1: bool
+    has_average: bool
+
+    @property
+    def two_t1_people(self) -> bool:
+        """What the anatomy network is for. Within one person, its errors could only add false change."""
+        return self.both_t1 and not (self.same_person or self.contrasts_differ)
+
+    @property
+    def stiffening(self) -> float:
+        """The factor on the smoothness. A close fit would follow noise where no individual folds are left to match."""
+        return _STIFFER_FOR_ONE_PERSON if self.same_person else STIFFER_FOR_AN_AVERAGE if self.has_average else 1.0
 
 
 def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
@@ -39,14 +53,15 @@ def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
     both_t1 = fixed.appearance.kind == moving.appearance.kind == "t1"
     differ = found.polarity < (_POLARITY_OF_ONE_IN_T1 if both_t1 else _POLARITY_OF_ONE)
     least = _IN_TWO_CONTRASTS if differ else _IN_ONE_CONTRAST
-    if max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE:
+    has_average = max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE
+    if has_average:
         least = _IN_TEMPLATE_SPACE
     same = found.pattern > least
     if not same:
         differ = found.polarity < _POLARITY_OF_TWO and not both_t1
     strain = affine[:3, :3] - nearest_orthogonal(affine[:3, :3])
     drift = np.linalg.norm((fixed.points - fixed.points.mean(axis=0)) @ strain.T, axis=1).mean()
-    return Relation(same, differ, *found, float(drift))
+    return Relation(same, differ, *found, float(drift), both_t1, has_average)
 
 
 def in_one_contrast(fixed: Brain, moving: Brain, affine: np.ndarray) -> tuple[Brain, Brain]:

@@ -43,3 +43,8 @@ class Settings:
     def uses_network(self) -> bool:
         """Whether the network runs."""
         return self.deformable and self.weights != "none"
+
+    @property
+    def uses_features(self) -> bool:
+        """Whether learned features guide the refinement, where they suit the scans."""
+        return self.method == "refined" and self.weights != "none"

@@ -1,6 +1,7 @@
 """What all commands share: options, exit statuses and errors in one line."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -33,6 +34,17 @@ DeviceOption = Annotated[
 ]
 
 
+class _Echo(logging.Handler):
+    """To the standard output of the moment, because the standard error is silenced and a spinner redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        sys.stdout.write(f"{record.getMessage()}\n")
+        sys.stdout.flush()
+
+
+_ECHO = _Echo()
+
+
 def mask_option(role: str) -> Any:
     """The option for the brain mask of the fixed or the moving scan."""
     words = (
@@ -47,6 +59,7 @@ def running_a_command(when_stopped: str) -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl+C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a folder's name may not fit the console's encoding
+    logging.getLogger("cictm").addHandler(_ECHO)
     try:
         yield
     except InputError as error:

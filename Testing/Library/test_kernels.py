@@ -28,10 +28,12 @@ def every_primitive(seed):
     moments = kernels.cell_moments(torch.empty(6, *cells), holed, b)
     terms = kernels.correlation_terms(torch.empty(6, *cells), kernels.blur(torch.empty(6, *cells), moments, taps), 1e-3)
     state = torch.rand(4, *shape, generator=torch.Generator().manual_seed(seed))
+    spans = torch.tensor(random.integers(0, cells[2] + 1, (2, *shape[:2])), dtype=torch.float32)
     return {
         "sample": kernels.sample(torch.empty(3, 5, 7, 9), field, matrix),
         "sample with a field": kernels.sample(torch.empty(1, *shape), a, matrix, field, linear, extend=True),
         "sample with cells": kernels.sample(torch.empty(1, *shape), a, matrix, coarse, linear, extend=True),
+        "sample in spans": kernels.sample(torch.empty(1, *shape), a, matrix, coarse, linear, extend=True, spans=spans),
         "follow": kernels.follow(torch.empty(3, *shape), field, matrix, -0.8, linear),
         "blur": kernels.blur(torch.empty(3, *shape), field, taps),
         "cell_moments": moments,
@@ -39,8 +41,8 @@ def every_primitive(seed):
         "cell_force": kernels.cell_force(torch.empty(3, *cells), holed, b, terms),
         "adam_step": kernels.adam_step(torch.empty(3, *shape), field, field.flip(0), state, 3, 0.4, 0.1),
         "adam's state": state,
-        "strain": kernels.strain(torch.empty(1, *shape), field, 1.5),
-        "diffuse": kernels.diffuse(torch.empty(3, *shape), field, a, 0.4, 0.7),
+        "elastic_pull": kernels.elastic_pull(torch.empty(3, *shape), field, 0.4, 0.3, 0.9, 0.1),
+        "difference_force": kernels.difference_force(torch.empty(3, *shape), torch.cat([holed, b]), field[:2]),
         "jacobians": kernels.jacobians(torch.empty(3, *shape), 8 * field, linear * [-1, 1, 1]),
         "first_moments": torch.tensor(kernels.first_moments(field)),
     }
@@ -97,13 +99,36 @@ def linear_field(gradient, unit, shape=(5, 6, 7)):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_jacobians_and_strain_of_a_linear_field_are_its_determinant_and_norm(seed):
+def test_the_jacobians_of_a_linear_field_are_its_determinant(seed):
     random = np.random.default_rng(seed)
     gradient, unit = random.normal(0, 0.2, (3, 3)), rotation(*random.uniform(0, 180, 3)) * [1.0, -2.0, 0.7]
     ratios = kernels.jacobians(torch.empty(3, 5, 6, 7), linear_field(gradient, unit), unit)[:, 2, 3, 3]
     np.testing.assert_allclose(ratios, [*[np.linalg.det(np.eye(3) + gradient)] * 2, 0], atol=1e-5)
-    strain = kernels.strain(torch.empty(1, 5, 6, 7), linear_field(gradient, 2 * np.eye(3)), 2.0)[0, 2, 3, 3]
-    assert 1 <= strain / np.linalg.norm(gradient, 2) <= 3**0.25
+
+
+def test_the_elastic_pull_runs_down_the_energy_that_autograd_finds():
+    """With an onset of 0 and no saturation, the energy of a strain s is s³/(3·full)."""
+    field = (0.6 * smooth_noise(np.random.default_rng(2), 3, (7, 9, 20), 1.0)).double().requires_grad_()
+    halves = {False: torch.tensor([0.5, 0.5]), True: torch.tensor([-0.5, 0.5])}  # voxels of 2 mm
+    stencils = [torch.einsum("z,y,x->zyx", *(halves[dim == 2 - axis] for dim in range(3))) for axis in range(3)]
+    slopes = torch.nn.functional.conv3d(field[:, None], torch.stack(stencils)[:, None].double()).permute(2, 3, 4, 0, 1)
+    strains = torch.linalg.svdvals((slopes + slopes.mT) / 2 + 0.7 * (slopes - slopes.mT) / 2).norm(4, dim=-1)
+    divergence = slopes.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
+    (strains**3 / (3 * 5) + 0.1 * divergence**2 / 2).sum().backward()
+    pull = kernels.elastic_pull(torch.empty(3, 7, 9, 20), field.detach().float(), 2.0, 0, 5, 0.1)
+    np.testing.assert_allclose(pull, -4 * field.grad, atol=1e-5)
+
+
+def test_a_strain_below_the_onset_exerts_no_pull():
+    field = linear_field(np.diag([0.45, 0, 0]), np.eye(3))
+    assert not kernels.elastic_pull(torch.empty_like(field), field, 1.0, 0.5, 1.0, 0).any()
+    assert kernels.elastic_pull(torch.empty_like(field), field, 1.0, 0.4, 1.0, 0)[0, 2, 3, -1] < 0
+
+
+def test_the_difference_force_is_the_slope_of_the_difference_between_two_ramps():
+    ramp = linear_field(np.array([[1, 2, 3], [0, -1, 1], [0, 0, 0]]), np.eye(3))
+    force = kernels.difference_force(torch.empty_like(ramp), ramp + 0.5, ramp)
+    np.testing.assert_allclose(force[:, 2, 3, 3], [1, 1, 4])
 
 
 def test_a_mirror_is_all_fold():

@@ -14,7 +14,7 @@ from cictm.geometry import Frames, Grid, Volume
 from cictm.geometry.affines import affine
 from cictm.geometry.halfway import across, from_both_directions
 from cictm.network import load_weights, predict
-from cictm.refinement import Level, both_directions, inversion, refine
+from cictm.refinement import LEVELS, both_directions, refine
 from cictm.similarity import Pyramid
 
 SAME = Frames(np.eye(4), np.eye(4))
@@ -41,8 +41,10 @@ def test_the_gpu_algorithm_gives_the_cpus_field(pyramids, torch_forms):
 def test_the_gpu_path_stays_on_its_device(pyramids):
     """Tensors on the meta device have no values: a copy to the host raises, and so does mixing in a CPU tensor."""
     on_device = [pyramid.to("meta") for pyramid in pyramids]
-    start = from_both_directions(*predict(load_weights(resources.WEIGHTS)[0].to("meta"), *on_device, SAME))
-    field = refine(*on_device, SAME, REGION, start, levels=[Level(4, 2, 0.6), Level(2, 2, 0.6)])
+    start = from_both_directions(*predict(load_weights(resources.WEIGHTS).network.to("meta"), *on_device, SAME))
+    features = [Volume(torch.empty(8, *REGION.shape, device="meta"), REGION)] * 2
+    levels = [level._replace(steps=2) for level in LEVELS]
+    field = refine(*on_device, SAME, REGION, start, levels=levels, features=features)
     assert across(field, 1, np.eye(4), REGION).jacobians().data.is_meta
 
 
@@ -67,8 +69,7 @@ def solved_wild_field(seed):
 
 
 @pytest.mark.parametrize(("seed", "on_torch"), [(0, False), (1, False), (2, False), (0, True)])
-def test_a_folded_field_comes_out_fold_free_and_invertible(seed, on_torch, torch_forms, monkeypatch):
-    monkeypatch.setattr(inversion, "_STEEPEST", 0.99)  # leaves work for the repairs
+def test_a_folded_field_comes_out_fold_free_and_invertible(seed, on_torch, torch_forms):
     if on_torch:
         torch_forms()
     solved = solved_wild_field(seed)

@@ -7,6 +7,7 @@ the residuals, which come before the affine or its inverse; a linear result has 
 """
 
 import gc
+import logging
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -35,8 +36,28 @@ _WHY_UNUSED = {devices.NO_CUDA_BUILD: "build", devices.NO_GPU: "driver", devices
 _has_card = cache(devices.has_nvidia_card)
 
 
+class _WithNotice(logging.Handler):
+    """Sends a job's messages. What the library announces, as that it compiles, goes before that job's stages."""
+
+    def __init__(self, send: Send) -> None:
+        super().__init__()
+        self._send, self._notice, self._stage = send, "", dict[str, Any]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._notice = f"{record.getMessage()} "
+        if self._stage:
+            self(**self._stage)
+
+    def __call__(self, **message: Any) -> None:
+        if "stage" in message:
+            self._stage, message = message, message | {"stage": self._notice + message["stage"]}
+        self._send(**message)
+
+
 def run(job: Job, folder: Path, send: Send) -> None:
     """Do one job, and give back its memory afterwards."""
+    send = handler = _WithNotice(send)
+    logging.getLogger("cictm").addHandler(handler)
     try:
         send(answer={"register": _register, "inspect": _inspect, "export": _export}[job["kind"]](job, folder, send))
     except cictm.InputError as error:
@@ -45,6 +66,7 @@ def run(job: Job, folder: Path, send: Send) -> None:
         send(problem="There is not enough memory for these scans. Close other programs and try again.")
     except OSError as error:
         send(problem=f"The files could not be written: {error.strerror or 'the disk may be full'}.")
+    logging.getLogger("cictm").removeHandler(handler)
     gc.collect()
     torch.cuda.empty_cache()
 

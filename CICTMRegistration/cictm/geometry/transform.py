@@ -10,7 +10,7 @@ from cictm.geometry.affines import move
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 
-_VOXELS_PER_SLAB = 2**21
+_VOXELS_PER_SLAB, _SLICES_AT_A_TIME = 2**21, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class Transform:
     def from_displacement(affine: np.ndarray, displacement: Volume) -> "Transform":
         """Undo `displacement_on`, given the affine part."""
         undo = np.linalg.inv(affine)
-        return Transform(affine, _followed_by(undo, displacement))
+        return Transform(affine, _followed_by(undo, displacement, displacement.grid))
 
     def displacement_on(self, grid: Grid) -> Volume:
         """The whole mapping, affine included, as a field of T(x) − x in LPS mm."""
-        return _followed_by(self.affine, self.residual.on(grid))
+        return _followed_by(self.affine, self.residual, grid)
 
     def pull(self, image: Volume, grid: Grid, *, extend: bool = False) -> Volume:
         """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.on`."""
@@ -54,14 +54,16 @@ class TransformPair(NamedTuple):
     inverse: Transform
 
 
-def _followed_by(affine: np.ndarray, field: Volume) -> Volume:
-    """The displacement field of x ↦ affine·(x + field(x)), on the field's grid, in LPS mm. CPU only."""
-    grid, result = field.grid, field.blank()
+def _followed_by(affine: np.ndarray, field: Volume, grid: Grid) -> Volume:
+    """The displacement field of x ↦ affine·(x + field(x)) on a grid, in LPS mm. CPU only."""
+    result, linear = field.blank(grid=grid), torch.from_numpy(affine[:3, :3]).float()
     by_index = (affine[:3, :3] - np.eye(3)) @ grid.steps
-    first = move(affine, grid.matrix[:3, 3]) - grid.matrix[:3, 3]
-    torch.mm(torch.from_numpy(affine[:3, :3]).float(), field.data.reshape(3, -1), out=result.view(3, -1))
-    z, y, x = np.ogrid[: grid.shape[0], : grid.shape[1], : grid.shape[2]]
-    for component, (a, b, c), start in zip(result.numpy(), by_index, first, strict=True):
-        component += (a * x + b * y).astype(np.float32)
-        component += (c * z + start).astype(np.float32)
+    for span, slab in grid.slabs(_SLICES_AT_A_TIME):
+        vectors = field.data[:, span] if grid.same_as(field.grid) else field.on(slab).data
+        result[:, span] = torch.tensordot(linear, vectors, dims=1)
+        first = move(affine, slab.matrix[:3, 3]) - slab.matrix[:3, 3]
+        z, y, x = np.ogrid[: slab.shape[0], : slab.shape[1], : slab.shape[2]]
+        for component, (a, b, c), start in zip(result[:, span].numpy(), by_index, first, strict=True):
+            component += (a * x + b * y).astype(np.float32)
+            component += (c * z + start).astype(np.float32)
     return Volume(result, grid)

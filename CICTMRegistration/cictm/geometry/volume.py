@@ -55,18 +55,20 @@ class Volume:
         scale: float = 1.0,
         extend: bool = False,
         out: Tensor | None = None,
+        spans: Tensor | None = None,
     ) -> Volume:
         """Resample trilinearly: the result at world point x is this volume at through·(x + scale·field(x)).
 
         `through` (4×4, LPS mm) takes `grid`'s space to this volume's. `field` is in mm, with a vector per
         voxel or per 2×2×2 cell of `grid`. Outside, the volume is zero, or with `extend` its nearest
-        value. The values of a vector volume are not rotated.
+        value. The values of a vector volume are not rotated. `spans` are as in `kernels.sample`.
         """
         if through is None and field is None and out is None and grid.same_as(self.grid):
             return self
         to_index = self.grid.inverse if through is None else self.grid.inverse @ through
         out = self.blank(grid=grid) if out is None else out
-        kernels.sample(out, self.data, to_index @ grid.matrix, field, scale * to_index[:3, :3], extend=extend)
+        push = scale * to_index[:3, :3]
+        kernels.sample(out, self.data, to_index @ grid.matrix, field, push, extend=extend, spans=spans)
         return Volume(out, grid)
 
     def blurred(self, sigma: float | np.ndarray) -> Volume:

@@ -6,13 +6,13 @@ from cictm.kernels.primitives import (
     cell_force,
     cell_moments,
     correlation_terms,
-    diffuse,
+    difference_force,
+    elastic_pull,
     first_moments,
     follow,
     gaussian_taps,
     jacobians,
     sample,
-    strain,
 )
 
 __all__ = [
@@ -21,11 +21,11 @@ __all__ = [
     "cell_force",
     "cell_moments",
     "correlation_terms",
-    "diffuse",
+    "difference_force",
+    "elastic_pull",
     "first_moments",
     "follow",
     "gaussian_taps",
     "jacobians",
     "sample",
-    "strain",
 ]

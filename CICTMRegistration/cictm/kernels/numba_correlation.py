@@ -1,10 +1,10 @@
-"""Numba forms of the local-correlation primitives; `primitives` defines them."""
+"""Numba forms of the primitives that compare two images; `primitives` defines them."""
 
 import numpy as np
 
 from cictm.kernels.compiling import Array, kernel
 
-ZERO, ONE = np.float32(0), np.float32(1)
+ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 EIGHTH, SIXTEENTH, TINY = np.float32(1 / 8), np.float32(1 / 16), np.float32(1e-6)
 
 
@@ -89,3 +89,25 @@ def cell_force(start: int, stop: int, out: Array, a: Array, b: Array, terms: Arr
                         sums[1, x] += ZERO if missing else fy
                         sums[2, x] += ZERO if missing else fz
             _pool_row(out, cell_z, cell_y, sums, SIXTEENTH)
+
+
+@kernel
+def difference_force(start: int, stop: int, out: Array, a: Array, b: Array) -> None:
+    channels, nz, ny, nx = a.shape
+    area, inner = ny * nx, (ny - 2) * nx
+    first, second, forces = a.reshape(channels, nz, area), b.reshape(channels, nz, area), out.reshape(3, nz, area)
+    for z in range(start, stop):
+        for axis in range(3):
+            forces[axis, z].fill(ZERO)
+        for channel in range(channels if 0 < z < nz - 1 else 0):
+            p, q = first[channel, z, nx:], second[channel, z, nx:]
+            for axis, dz, jump in ((0, 0, 1), (1, 0, nx), (2, 1, 0)):
+                p0, p1 = first[channel, z - dz, nx - jump :], first[channel, z + dz, nx + jump :]
+                q0, q1 = second[channel, z - dz, nx - jump :], second[channel, z + dz, nx + jump :]
+                total = forces[axis, z, nx:]
+                for i in range(inner):
+                    part = HALF * (p[i] - q[i]) * (p1[i] - p0[i] + q1[i] - q0[i])
+                    total[i] += ZERO if np.isnan(part) else part
+        for axis in range(3):
+            for y in range(ny):
+                out[axis, z, y, 0] = out[axis, z, y, nx - 1] = ZERO

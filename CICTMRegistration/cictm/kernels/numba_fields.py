@@ -4,8 +4,7 @@ import numpy as np
 
 from cictm.kernels.compiling import Array, kernel
 
-ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
-SIXTH, EIGHT, TWELVE = np.float32(1 / 6), np.float32(8), np.float32(12)
+ZERO, ONE, EIGHT, TWELVE = np.float32(0), np.float32(1), np.float32(8), np.float32(12)
 Vector = tuple[np.float32, np.float32, np.float32]
 
 # Steps (x, y, z) from a voxel to the twelve neighbours that its tetrahedra reach.
@@ -22,11 +21,6 @@ TETRAHEDRA = np.array(
         *[(6, 7, 8, 2), (9, 10, 11, 2)],
     ]
 )
-
-
-@kernel
-def _dot(a: Vector, b: Vector) -> np.float32:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @kernel
@@ -70,63 +64,6 @@ def adam_step(
             for i in range(ny * nx):
                 moments[axis, z, i] = beta1 * moments[axis, z, i] + (ONE - beta1) * forces[axis, z, i]
                 after[axis, z, i] = before[axis, z, i] + scales[i] * moments[axis, z, i]
-
-
-@kernel
-def strain(start: int, stop: int, out: Array, field: Array, spacing: np.float32) -> None:
-    _, nz, ny, nx = field.shape
-    slopes = np.zeros((3, 3, nx), np.float32)
-    for z in range(start, stop):
-        for y in range(ny):
-            for axis in range(3):
-                row = field[axis, z, y]
-                for x in range(nx - 2):
-                    slopes[0, axis, x + 1] = row[x + 2] - row[x]
-                slopes[0, axis, 0], slopes[0, axis, nx - 1] = (
-                    row[min(1, nx - 1)] - row[0],
-                    row[-1] - row[max(nx - 2, 0)],
-                )
-                for x in range(nx):
-                    slopes[1, axis, x] = field[axis, z, min(y + 1, ny - 1), x] - field[axis, z, max(y - 1, 0), x]
-                    slopes[2, axis, x] = field[axis, min(z + 1, nz - 1), y, x] - field[axis, max(z - 1, 0), y, x]
-            for x in range(nx):
-                a, b, c = _vector(slopes, 0, x), _vector(slopes, 1, x), _vector(slopes, 2, x)
-                aa, bb, cc, ab, ac, bc = _dot(a, a), _dot(b, b), _dot(c, c), _dot(a, b), _dot(a, c), _dot(b, c)
-                fourth_power = aa * aa + bb * bb + cc * cc + TWO * (ab * ab + ac * ac + bc * bc)
-                out[0, z, y, x] = np.sqrt(np.sqrt(fourth_power)) / (TWO * spacing)
-
-
-@kernel
-def diffuse(
-    start: int, stop: int, out: Array, field: Array, strength: Array, onset: np.float32, slope: np.float32
-) -> None:
-    _, nz, ny, nx = field.shape
-    area = ny * nx
-    given, results, strong = field.reshape(3, nz, area), out.reshape(3, nz, area), strength.reshape(nz, area)
-    shares = np.zeros(area, np.float32)
-    for z in range(start, stop):
-        for axis in range(3):
-            for i in range(area):
-                results[axis, z, i] = given[axis, z, i]
-        for dx, dy, dz in NEIGHBOURS[:6]:
-            if not 0 <= z + dz < nz:
-                continue
-            jump = dy * nx + dx
-            first, count = max(-jump, 0), area - abs(jump)
-            here, there = strong[z, first:], strong[z + dz, first + jump :]
-            for i in range(count):
-                shares[i] = min(max(slope * (max(here[i], there[i]) - onset), ZERO), SIXTH)
-            if dx != 0:  # the ends of neighbouring rows are not neighbours
-                for i in range(nx - 1, count, nx):
-                    shares[i] = ZERO
-            for axis in range(3):
-                result, here, there = (
-                    results[axis, z, first:],
-                    given[axis, z, first:],
-                    given[axis, z + dz, first + jump :],
-                )
-                for i in range(count):
-                    result[i] += shares[i] * (there[i] - here[i])
 
 
 @kernel

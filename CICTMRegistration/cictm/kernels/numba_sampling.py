@@ -56,7 +56,15 @@ def _cell_row(row: Array, cells: Array, field: Array, axis: int, z: int, y: int)
 
 @kernel
 def sample(
-    start: int, stop: int, out: Array, source: Array, matrix: Array, field: Array, push: Array, extend: bool
+    start: int,
+    stop: int,
+    out: Array,
+    source: Array,
+    matrix: Array,
+    field: Array,
+    push: Array,
+    extend: bool,
+    spans: Array,
 ) -> None:
     channels, nz, ny, nx = source.shape
     width = out.shape[3]
@@ -66,6 +74,14 @@ def sample(
     corners = np.zeros(width, np.uint32)
     for z in range(start, stop):
         for y in range(out.shape[2]):
+            left, count = np.uint64(0), np.uint64(width)
+            if len(spans):
+                left, count = np.uint64(spans[0, z, y]), np.uint64(spans[1, z, y])
+                for channel in range(channels):
+                    for x in range(width):
+                        out[channel, z, y, x] = ZERO
+            if count == 0:
+                continue
             for axis in range(field.shape[0]):
                 if field.shape[3] == width:
                     for x in range(width):
@@ -73,23 +89,23 @@ def sample(
                 else:
                     _cell_row(vectors, cells, field, axis, z, y)
             # Everything but the look-ups runs in loops of its own, which vectorise.
-            for x in range(width):
-                corners[x], weights[x] = 0, ONE
+            for i in range(count):
+                corners[i], weights[i] = 0, ONE
             for axis, size, stride in ((0, nx, 1), (1, ny, nx), (2, nz, nx * ny)):
                 origin = matrix[axis, 1] * np.float32(y) + matrix[axis, 2] * np.float32(z) + matrix[axis, 3]
                 along, px, py, pz = matrix[axis, 0], push[axis, 0], push[axis, 1], push[axis, 2]
                 end = np.float32(size) - HALF
-                for x in range(width):
-                    position = origin + along * np.float32(np.int32(x))
-                    position += px * vectors[0, x] + py * vectors[1, x] + pz * vectors[2, x]
-                    lower, where[axis, x] = _corner(position, size)
-                    corners[x] += np.uint32(lower) * np.uint32(stride)
-                    weights[x] = weights[x] if extend | ((position >= -HALF) & (position < end)) else ZERO
+                for i in range(count):
+                    position = origin + along * np.float32(np.int32(left + i))
+                    position += px * vectors[0, left + i] + py * vectors[1, left + i] + pz * vectors[2, left + i]
+                    lower, where[axis, i] = _corner(position, size)
+                    corners[i] += np.uint32(lower) * np.uint32(stride)
+                    weights[i] = weights[i] if extend | ((position >= -HALF) & (position < end)) else ZERO
             for channel in range(channels):
                 first = np.uint64(channel * nz * ny * nx)
-                for x in range(width):
-                    value, _ = _trilinear(flat, first + corners[x], steps, where[0, x], where[1, x], where[2, x])
-                    out[channel, z, y, x] = weights[x] * value
+                for i in range(count):
+                    value, _ = _trilinear(flat, first + corners[i], steps, where[0, i], where[1, i], where[2, i])
+                    out[channel, z, y, left + i] = weights[i] * value
 
 
 @kernel

@@ -15,7 +15,14 @@ import torch
 from torch import Tensor
 
 from cictm import threads
-from cictm.kernels import numba_correlation, numba_fields, numba_filtering, numba_sampling, torch_forms
+from cictm.kernels import (
+    numba_correlation,
+    numba_elasticity,
+    numba_fields,
+    numba_filtering,
+    numba_sampling,
+    torch_forms,
+)
 
 
 def uses_numba(tensor: Tensor) -> bool:
@@ -47,44 +54,41 @@ def sample(
     push: np.ndarray | None = None,
     *,
     extend: bool = False,
+    spans: Tensor | None = None,
 ) -> Tensor:
     """Trilinear sampling: out(p) = source(matrix·p + push·field(p)).
 
     `matrix` (4×4) takes an index of `out` to an index of `source`, and `push` (3×3) takes a vector of
     `field` to a step in `source`'s indices. `field` has one vector per voxel of `out`, or one per
     cell, which is then interpolated. As in ITK, the source ends half a voxel past its outer voxels
-    and is zero beyond; with `extend` its outer voxels go on for ever.
+    and is zero beyond; with `extend` its outer voxels go on for ever. `spans` ([2, z, y]) limits the work in
+    each row of `out` to a first x and a count; the rest is zero.
     """
+    spans = source.new_empty((0, 0, 0)) if spans is None else spans
     field = source.new_empty((0, 0, 0, 0)) if field is None else field
     push = np.zeros((3, 3)) if push is None else push
-    return _run(numba_sampling.sample, torch_forms.sample, out, source, matrix, field, push, extend)
+    return _run(numba_sampling.sample, torch_forms.sample, out, source, matrix, field, push, extend, spans)
 
 
 def follow(out: Tensor, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
     """Solve d = field(matrix·p + push·d) at each index p of `out`, and store gain·d (`gain` is 3×3).
 
     This inverts y ↦ y − push·field(y), where `push` turns the field's units into its voxels. `matrix` is as
-    in `sample`, and the field's outer voxels go on for ever. The solution is unique while `strain` is below 1.
+    in `sample`, and the field's outer voxels go on for ever. The solution is unique below a strain of 1.
     """
     return _run(numba_sampling.follow, torch_forms.follow, out, field, matrix, push, gain)
 
 
-def strain(out: Tensor, field: Tensor, spacing: float) -> Tensor:
-    """How steep a field is at each voxel: a close upper bound on the largest singular value of its derivative.
+def elastic_pull(out: Tensor, field: Tensor, spacing: float, onset: float, full: float, bulk: float) -> Tensor:
+    """The way in which a field would relax if it were a material that stiffens under strain, in the field's units.
 
-    `spacing` is the voxel size in the field's units. Differences are central, with the outer voxels repeated.
+    `spacing` is the voxel size in those units. The derivative is taken at each corner where eight voxels meet, and
+    30 % of its rotation is dropped. Its *strain* is then a close upper bound on its largest singular value. The stress
+    acts along that steepest direction only: not at all up to a strain of `onset`, and from `full` on by the whole
+    strain. `bulk` times the divergence is added as pressure. Adding a quarter of the result is a stable step.
     """
-    return _run(numba_fields.strain, torch_forms.strain, out, field, spacing)
-
-
-def diffuse(out: Tensor, field: Tensor, strength: Tensor, onset: float, full: float) -> Tensor:
-    """One step of smoothing, only where `strength` (1 channel) calls for it.
-
-    Each voxel moves towards each of its six neighbours by a share of their difference. The share is
-    zero up to a strength of `onset` in the stronger of the two, and rises to 1/6, the most that is
-    stable, at `full`.
-    """
-    return _run(numba_fields.diffuse, torch_forms.diffuse, out, field, strength, onset, 1 / 6 / (full - onset))
+    slope = 1 / (full - onset)
+    return _run(numba_elasticity.elastic_pull, torch_forms.elastic_pull, out, field, spacing, onset, slope, bulk)
 
 
 def gaussian_taps(sigma: float) -> np.ndarray:
@@ -133,6 +137,14 @@ def cell_force(out: Tensor, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
     The outermost voxels, and those next to missing ones, exert no force.
     """
     return _run(numba_correlation.cell_force, torch_forms.cell_force, out, a, b, terms)
+
+
+def difference_force(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Each voxel's fall in half the squared difference, per voxel of sampling b further and a as much further back.
+
+    The difference is summed over channels. The outermost voxels, and missing ones, exert no force.
+    """
+    return _run(numba_correlation.difference_force, torch_forms.difference_force, out, a, b)
 
 
 def adam_step(

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cictm.kernels.numba_elasticity import MIRRORED
 from cictm.kernels.numba_fields import NEIGHBOURS, TETRAHEDRA
 
 Shape = Sequence[int]
@@ -35,13 +36,25 @@ def _look_up(source: Tensor, positions: Tensor, extend: bool) -> Tensor:
     return values * torch.stack([(along >= -0.5) & (along < size - 0.5) for along, size in axes]).all(dim=0)
 
 
-def sample(shape: Shape, source: Tensor, matrix: np.ndarray, field: Tensor, push: np.ndarray, extend: bool) -> Tensor:
+def sample(
+    shape: Shape,
+    source: Tensor,
+    matrix: np.ndarray,
+    field: Tensor,
+    push: np.ndarray,
+    extend: bool,
+    spans: Tensor | None = None,
+) -> Tensor:
     positions = _positions(shape, matrix, source.device)
     if len(field):
         if field.shape[1:] != tuple(shape):
             field = F.interpolate(field[None], tuple(shape), mode="trilinear")[0]
         positions = positions + _times(push, field)
-    return _look_up(source, positions, extend)
+    values = _look_up(source, positions, extend)
+    if spans is None or not len(spans):
+        return values
+    along = torch.arange(shape[2], device=source.device) - spans[0, ..., None]
+    return torch.where((along >= 0) & (along < spans[1, ..., None]), values, 0.0)
 
 
 def follow(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
@@ -52,24 +65,30 @@ def follow(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: n
     return _times(gain, found)
 
 
-def _repeated(values: Tensor) -> Tensor:
-    return F.pad(values[None], [1] * 6, mode="replicate")[0]
+def _corner_slopes(values: Tensor) -> list[Tensor]:
+    """Derivatives along x, y and z at the corners where eight voxels meet."""
+    slopes = [values] * 3
+    for axis, dim in enumerate((-1, -2, -3)):
+        pairs = [
+            (each.narrow(dim, 1, each.shape[dim] - 1), each.narrow(dim, 0, each.shape[dim] - 1)) for each in slopes
+        ]
+        slopes = [high - low if along == axis else (high + low) / 2 for along, (high, low) in enumerate(pairs)]
+    return slopes
 
 
-def strain(_shape: Shape, field: Tensor, spacing: float) -> Tensor:
-    columns = _slopes(_repeated(field)) / spacing
-    gram = (columns[:, None] * columns).sum(dim=2)
-    return gram.square().sum(dim=(0, 1))[None] ** 0.25
+def _less_rotation(matrices: Tensor) -> Tensor:
+    return torch.lerp(matrices, matrices.transpose(0, 1), float(MIRRORED))
 
 
-def diffuse(_shape: Shape, field: Tensor, strength: Tensor, onset: float, slope: float) -> Tensor:
-    shares = (slope * (strength - onset)).clamp(0, 1 / 6)
-    wide_field, wide_shares = _repeated(field), _repeated(shares)
-    pulls = (
-        torch.maximum(shares, _shifted(wide_shares, step)) * (_shifted(wide_field, step) - field)
-        for step in NEIGHBOURS[:6]
-    )
-    return sum(pulls, field)
+def elastic_pull(_shape: Shape, field: Tensor, spacing: float, onset: float, slope: float, bulk: float) -> Tensor:
+    strain = _less_rotation(torch.stack(_corner_slopes(field), dim=1) / spacing)
+    gram = (strain[:, None] * strain).sum(dim=2)
+    square = gram.square().sum(dim=(0, 1)).sqrt() + 1e-9
+    stress = _less_rotation((gram[:, :, None] * strain).sum(dim=1))
+    stress *= (slope * (square.sqrt() - onset)).clamp(0, 1) / square
+    stress.diagonal().add_(bulk * strain.diagonal().sum(dim=-1, keepdim=True))
+    along_x, along_y, along_z = (_corner_slopes(F.pad(stress[:, axis], [1] * 6))[axis] for axis in range(3))
+    return spacing * (along_x + along_y + along_z)
 
 
 def blur(shape: Shape, source: Tensor, *taps_xyz: np.ndarray) -> Tensor:
@@ -117,6 +136,10 @@ def cell_force(_shape: Shape, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
     by_a, by_b = _shifted(k * b - ka * a + oa, (0, 0, 0)), _shifted(k * a - kb * b + ob, (0, 0, 0))
     force = by_b * _slopes(b)[:, 0] - by_a * _slopes(a)[:, 0]
     return F.avg_pool3d(F.pad(torch.where(force.sum(dim=0).isnan(), 0.0, force), [1] * 6), 2)
+
+
+def difference_force(_shape: Shape, a: Tensor, b: Tensor) -> Tensor:
+    return F.pad((_shifted(a - b, (0, 0, 0)) * _slopes(a + b)).nansum(dim=1), [1] * 6)
 
 
 def adam_step(

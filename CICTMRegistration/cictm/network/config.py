@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+BOX_CENTRE_LPS = (0.0, 17.0, 5.0)  # the middle of the template brain's bounding box
+
 
 @dataclass(frozen=True)
 class Box:

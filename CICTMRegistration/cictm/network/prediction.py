@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from cictm.geometry import Frames, Grid, Volume
-from cictm.network.base import FieldNetwork
-from cictm.network.config import Box
+from cictm.network.base import FieldNetwork, mixed_precision
+from cictm.network.config import BOX_CENTRE_LPS, Box
 from cictm.similarity import Pyramid
-
-_BOX_CENTRE_LPS = (0.0, 17.0, 5.0)  # the middle of the template brain's bounding box
 
 
 class Prediction(NamedTuple):
@@ -22,7 +20,7 @@ class Prediction(NamedTuple):
 
 def network_grid(config: Box) -> Grid:
     """The voxels that the network sees, along the axes of MNI152 space (LPS mm)."""
-    return Grid.centred(_BOX_CENTRE_LPS, [side // config.spacing_mm for side in config.box_mm], config.spacing_mm)
+    return Grid.centred(BOX_CENTRE_LPS, [side // config.spacing_mm for side in config.box_mm], config.spacing_mm)
 
 
 def network_input(fixed: Pyramid, moving: Pyramid, frames: Frames, config: Box) -> tuple[Tensor, Tensor]:
@@ -37,7 +35,8 @@ def network_input(fixed: Pyramid, moving: Pyramid, frames: Frames, config: Box) 
 def predict(network: FieldNetwork, fixed: Pyramid, moving: Pyramid, frames: Frames) -> Prediction:
     """Both input orders, on the device that holds the pyramids and the network."""
     config = network.config
-    with torch.no_grad():
-        fields = network.both_orders(*network_input(fixed, moving, frames, config))
+    images = network_input(fixed, moving, frames, config)
+    with torch.no_grad(), mixed_precision(images[0].device):
+        fields = network.both_orders(*images)
     grid = network_grid(config).with_spacing(config.box_mm[0] / fields[0].shape[-1])
-    return Prediction(*(Volume(field * config.spacing_mm, grid) for field in fields))
+    return Prediction(*(Volume(field.float() * config.spacing_mm, grid) for field in fields))

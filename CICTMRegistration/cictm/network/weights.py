@@ -2,34 +2,37 @@
 
 import hashlib
 import json
-from dataclasses import asdict
-from functools import lru_cache
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from cictm import resources
 from cictm.errors import InputError
 from cictm.files.whole import whole_file
-from cictm.network.base import FieldNetwork
+from cictm.network.anatomy import AnatomyNetwork
+from cictm.network.base import FieldNetwork, N, Network
 from cictm.network.unet import SwinUNet
 
 FORMAT = "1"
 
 
-class Weights(NamedTuple):
+@dataclass(frozen=True)
+class Weights(Generic[N]):
     """A network on the CPU, ready to predict, after `step` steps; what `training` recorded; the file's SHA-256."""
 
-    network: FieldNetwork
+    network: N
     step: int
     training: dict[str, Any]
     sha256: str
 
 
-def save_weights(network: FieldNetwork, path: Path, step: int, training: dict[str, Any]) -> None:
+def save_weights(network: Network, path: Path, step: int, training: dict[str, Any]) -> None:
     """Write the weights after `step` training steps. An earlier file is replaced whole or not at all."""
     tensors = {name: tensor.detach().half().cpu().contiguous() for name, tensor in network.state_dict().items()}
     metadata = {
@@ -43,7 +46,7 @@ def save_weights(network: FieldNetwork, path: Path, step: int, training: dict[st
         file.write(safetensors.torch.save(tensors, metadata | {"checksum": _checksum(tensors, metadata)}))
 
 
-def load_weights(path: Path, kind: type[FieldNetwork] = SwinUNet) -> Weights:
+def load_weights(path: Path, kind: type[N] = SwinUNet) -> Weights[N]:  # type: ignore[assignment]
     """The content of a weights file, which must hold a network of that `kind`."""
     subject = f"The weights file {str(path)!r}"
     if not path.is_file():
@@ -72,14 +75,20 @@ def load_weights(path: Path, kind: type[FieldNetwork] = SwinUNet) -> Weights:
     return Weights(network.eval(), step, training, hashlib.sha256(content).hexdigest())
 
 
-def shared_weights(path: Path) -> Weights:
+@cache
+def bundled_anatomy() -> Weights[AnatomyNetwork]:
+    """Loaded once. Do not alter the network."""
+    return load_weights(resources.ANATOMY, AnatomyNetwork)
+
+
+def shared_weights(path: Path) -> Weights[FieldNetwork]:
     """As `load_weights`, but kept until another file is asked for or this one changes. Do not alter the network."""
     status = path.stat() if path.is_file() else None
     return _last_loaded(path, status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=1)
-def _last_loaded(path: Path, _version: object) -> Weights:
+def _last_loaded(path: Path, _version: object) -> Weights[FieldNetwork]:
     return load_weights(path)
 
 

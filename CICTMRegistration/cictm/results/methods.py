@@ -8,7 +8,7 @@ import numpy as np
 import cictm
 from cictm import resources
 from cictm.alignment import Alignment
-from cictm.network import NetworkConfig, Weights
+from cictm.network import NetworkConfig, Weights, bundled_anatomy
 from cictm.settings import Settings
 
 PAPER = "Cycle Inverse-Consistent TransMorph (arXiv 2603.21760)"
@@ -38,8 +38,8 @@ def of_registration(settings: Settings, weights: Weights | None, alignment: Alig
         sentences.append("As the contrasts differed, one scan's intensities were then mapped to the other's means.")
     if weights:
         sentences.append(of_network(weights))
-    if alignment.reshaped and settings.method == "refined":
-        sentences.append(of_refinement(settings.smoothness, after_network=weights is not None))
+    if alignment.smoothness is not None:
+        sentences.append(of_refinement(alignment.smoothness, after_network=bool(weights), guided=alignment.guided))
     if alignment.reshaped and settings.method == "network":
         sentences.append(
             "Unlike in the paper, the two predicted fields were merged into one and smoothed wherever it folded, "
@@ -78,13 +78,21 @@ def of_network(weights: Weights) -> str:
     )
 
 
-def of_refinement(smoothness: float, *, after_network: bool) -> str:
-    """Two sentences on the refinement and the inversion."""
+def of_refinement(smoothness: float, *, after_network: bool, guided: bool) -> str:
+    """A few sentences on the refinement, any learned features, and the inversion."""
+    features = ""
+    if guided:
+        anatomy = bundled_anatomy()
+        features = (
+            f"It also matched features from a U-Net that was trained on automatic region labels of "
+            f"{anatomy.training['scans']} IXI scans (weights SHA-256 {anatomy.sha256[:12]}). "
+        )
     return (
         f"In a step that the paper does not have, the {'predicted' if after_network else 'affine'} alignment was then "
-        "refined by symmetric deformable optimisation of squared local correlation at 4, 2 and 1 mm "
-        f"(smoothness {smoothness:g}). Both directions were solved numerically, tested for folds with ten tetrahedra "
-        "per voxel, and smoothed around any."
+        "refined by symmetric deformable optimisation of squared local correlation at 4, 2 and 1 mm and of squared "
+        f"differences at 1 mm, with an elastic penalty on strong strain (effective smoothness {smoothness:g}). "
+        f"{features}Both directions were solved numerically, tested for folds with ten tetrahedra per voxel, and "
+        "smoothed around any."
     )
 
 

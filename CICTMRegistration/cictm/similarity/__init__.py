@@ -2,6 +2,7 @@
 
 from cictm.similarity.agreement import agreement, interior
 from cictm.similarity.correlation import LocalCorrelation
+from cictm.similarity.features import FeatureDifference
 from cictm.similarity.pyramid import Pyramid
 
-__all__ = ["LocalCorrelation", "Pyramid", "agreement", "interior"]
+__all__ = ["FeatureDifference", "LocalCorrelation", "Pyramid", "agreement", "interior"]

@@ -13,12 +13,12 @@ import SimpleITK as sitk
 import torch
 
 from cictm import threads as thread_owner
+from cictm.deformation import Recipe, deform
 from cictm.errors import RunError
 from cictm.geometry import Frames, Grid, Volume
-from cictm.geometry.halfway import from_both_directions
-from cictm.linear import region_around
-from cictm.network import FieldNetwork, Prediction, predict
-from cictm.refinement import both_directions, refine
+from cictm.network import FieldNetwork, Prediction, bundled_anatomy, predict
+from cictm.refinement import both_directions
+from cictm.relation import STIFFER_FOR_AN_AVERAGE
 from cictm_training.scoring.cases import Case
 
 # Fixed-to-moving and moving-to-fixed displacements, in mm of the case's halfway space.
@@ -37,11 +37,10 @@ def raw(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
 
 
 def refined(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
-    """The default method of `register`, solved in the halfway space instead of the scans' own."""
-    region = region_around(case.fixed.posed, case.moving.posed, case.frames)
-    fixed, moving = case.pyramids(device)
-    start = from_both_directions(*predict(network.to(device), fixed, moving, case.frames))
-    field = refine(fixed, moving, case.frames, region, start)
+    """What `register` does for two people's T1 scans, solved in the halfway space instead of the scans' own."""
+    posed = [scan.posed._replace(pyramid=scan.posed.pyramid.to(device)) for scan in (case.fixed, case.moving)]
+    recipe = Recipe(network.cpu(), bundled_anatomy().network, STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0)
+    field = deform(posed[0], posed[1], case.frames, recipe).field
     solved = both_directions(field, Frames(np.eye(4), np.eye(4)), case.grid, case.grid)
     return Prediction(*(transform.residual for transform in solved.transforms))
 

@@ -64,7 +64,8 @@ def evaluate(
     kinds = {kind: pairs[:max_pairs] for kind, pairs in held_out_pairs(prepared, "test").items() if pairs}
     if not kinds:
         raise InputError(f"The cohort in {str(prepared.folder)!r} has no test scans; that takes at least three people.")
-    trained, (processor, why) = {"Network": load_weights(as_path(weights or resources.WEIGHTS))}, choose_device(device)
+    trained: dict[str, Weights] = {"Network": load_weights(as_path(weights or resources.WEIGHTS))}
+    processor, why = choose_device(device)
     with outputs.claimed(folder, report.DOCUMENT, report.OTHER_FILES), thread_owner.limited_to(threads):
         report.check_earlier(folder)
         if train_baselines:

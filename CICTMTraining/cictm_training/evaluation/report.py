@@ -144,7 +144,7 @@ def _paragraph(setting: Setting, counts: dict[str, int]) -> str:
         "Unlike in the paper, each pair was then aligned by an affine fit of its own (Affine), from which every other "
         "method started.",
         methods.of_network(setting.trained["Network"]),
-        methods.of_refinement(1, after_network=True),
+        methods.of_refinement(1, after_network=True, guided=True),
         "Network denotes the two predicted fields as they were, and Refined the result of that step.",
     ]
     if setting.ants_version:

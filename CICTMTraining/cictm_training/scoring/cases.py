@@ -45,12 +45,14 @@ class Case:
     moving: cache.Scan
     frames: Frames
     box: Box
+    to_template: bool = False
 
     @staticmethod
     def load(fixed: Path, moving: Path, spacing: int = 1) -> "Case":
         """Read and align two prepared scans, to be scored on voxels of `spacing` mm: 1 or 2."""
         scans = cache.load(fixed), cache.load(moving)
-        return Case(*scans, fit_pair(scans[0].posed, scans[1].posed, rigid=False), Box(spacing_mm=spacing))
+        frames = fit_pair(scans[0].posed, scans[1].posed, rigid=False)
+        return Case(*scans, frames, Box(spacing_mm=spacing), fixed.stem == TEMPLATE_KEY)
 
     @property
     def grid(self) -> Grid:

@@ -14,9 +14,9 @@ def misplaced(frames: Frames, centre: np.ndarray, random: np.random.Generator) -
 
     Each is also mirrored half the time, which makes a new subject.
     """
-    shared = _jitter(centre, random, mm=3.0)
+    shared = jitter(centre, random, mm=3.0)
     return Frames(
-        *(frame @ affine([random.choice([-1, 1]), 1, 1]) @ shared @ _jitter(centre, random, mm=0.5) for frame in frames)
+        *(frame @ affine([random.choice([-1, 1]), 1, 1]) @ shared @ jitter(centre, random, mm=0.5) for frame in frames)
     )
 
 
@@ -28,6 +28,6 @@ def reshaded(image: Tensor, random: np.random.Generator) -> Tensor:
     return (image.clamp(min=0) ** np.exp(random.uniform(-0.3, 0.45)) * (bias + noise)).clamp(0, 1)
 
 
-def _jitter(centre: np.ndarray, random: np.random.Generator, mm: float) -> np.ndarray:
+def jitter(centre: np.ndarray, random: np.random.Generator, mm: float) -> np.ndarray:
     """A random affine that moves the brain's surface by about `mm` along each axis."""
     return affine(np.eye(3) + random.normal(0, mm / 120, (3, 3)), centre, centre + random.normal(0, mm / 2, 3))

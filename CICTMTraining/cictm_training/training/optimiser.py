@@ -15,7 +15,7 @@ class MuonAndAdam(torch.optim.Optimizer):
         self._matrices: list[tuple[Tensor, Tensor]] = []
         others = []
         for name, parameter in network.named_parameters():
-            if parameter.ndim > 1 and name.endswith("weight") and not name.startswith("to_field"):
+            if parameter.ndim > 1 and name.endswith("weight") and not name.startswith(("to_field", "to_scores")):
                 # Muon takes only matrices, so it gets a flat view of each convolution.
                 self._matrices.append((parameter, parameter.detach().view(len(parameter), -1)))
             else:

@@ -1,0 +1,102 @@
+"""A small U-Net that says which brain region each voxel of a T1 scan belongs to, as a short vector to compare."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cictm.geometry import Grid, Volume
+from cictm.geometry.affines import move
+from cictm.network.base import Network, mixed_precision
+from cictm.network.config import BOX_CENTRE_LPS
+from cictm.similarity import Pyramid
+
+GRID = Grid.centred(BOX_CENTRE_LPS, [80, 96, 88], 2)  # in MNI152 space
+_WAVES_MM = (60, 25, 12)
+_VOXELS_AT_A_TIME = 4096  # their scores stay in the cache
+
+
+@dataclass(frozen=True)
+class AnatomyConfig:
+    """`widths` are the channels at 2, 4, 8 and 16 mm. Each of the `regions` has a code of `code_length` numbers."""
+
+    regions: int
+    widths: tuple[int, int, int, int] = (16, 32, 64, 96)
+    code_length: int = 8
+
+
+class AnatomyNetwork(Network):
+    """Scores every region at each voxel. `codes` holds a vector per region, far from those of its neighbours."""
+
+    name = "anatomy"
+    Config = AnatomyConfig
+    codes: Tensor
+
+    def __init__(self, config: AnatomyConfig) -> None:
+        super().__init__(config)
+        finest, *widths = config.widths
+        self.stem, self.detail = nn.Conv3d(1, finest, 3, padding=1), nn.Conv3d(finest, finest, 3, padding=1)
+        self.down = nn.ModuleList(nn.Conv3d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(config.widths))
+        self.place = nn.Conv3d(6 * len(_WAVES_MM), widths[1], 1)
+        self.encoder, self.decoder = (nn.ModuleList(map(_Residual, widths)) for _ in range(2))
+        self.up = nn.ModuleList(nn.Conv3d(coarse, fine, 1) for fine, coarse in pairwise(widths))
+        self.mix, self.to_scores = nn.Linear(finest + widths[0], 64), nn.Linear(64, config.regions)
+        self.register_buffer("codes", torch.zeros(config.regions, config.code_length))
+
+    def forward(self, image: Volume) -> list[Tensor]:
+        """What is known about the voxels of an image in detail and in context, each [flat index, channel].
+
+        The image lies on a window of `GRID` whose sides are multiples of 8 voxels, and is 0 outside the brain.
+        """
+        typical = image.data[image.data > 0.02][::7].float().quantile(0.7)
+        values = (2 * image.data / typical - 1)[None].to(memory_format=torch.channels_last_3d)
+        finest = values = F.relu(self.stem(values))
+        skips = []
+        for level, (down, block) in enumerate(zip(self.down, self.encoder, strict=True)):
+            values = down(values) + self.place(_waves(image.grid).to(values)) if level == 1 else down(values)
+            skips.append(values := block(values))
+        values = self.decoder[2](values)
+        for level in (1, 0):
+            values = self.decoder[level](skips[level] + F.interpolate(self.up[level](values), scale_factor=2))
+        parts = F.relu(self.detail(finest)), F.interpolate(values, scale_factor=2, mode="trilinear")
+        return [part[0].movedim(0, -1).flatten(0, 2) for part in parts]
+
+    def scores(self, known: list[Tensor], voxels: Tensor) -> Tensor:
+        """[n, region]: logits at [n] flat indices, from what `forward` gave."""
+        return self.to_scores(F.relu(self.mix(torch.cat([part.index_select(0, voxels) for part in known], dim=1))))
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv3d(channels, channels, 3, padding=1) for _ in range(2))
+        self.second.weight.data *= 0.2  # starts near the identity, so no normalisation is needed
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values + self.second(F.relu(self.first(F.relu(values))))
+
+
+def _waves(grid: Grid) -> Tensor:
+    """[1, channel, z, y, x] every 8 mm: sines and cosines of the position in MNI152 space."""
+    coarse = grid.with_spacing(8)
+    places = move(coarse.matrix, np.moveaxis(np.indices(coarse.shape)[::-1], 0, -1)) - GRID.centre
+    places = np.moveaxis(places, -1, 0)
+    return torch.from_numpy(np.concatenate([wave(places / mm) for mm in _WAVES_MM for wave in (np.sin, np.cos)]))[None]
+
+
+def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray) -> Volume:
+    """The expected code of each voxel's region, every 2 mm in the brain's own world (LPS mm), on the network's device.
+
+    `pose` (4×4) takes MNI152 there. The result is zero around the brain and NaN where the brain is missing.
+    """
+    image = brain.levels[1].on(GRID, pose, extend=True).data.flatten()
+    voxels = (image > 0).nonzero()[:, 0]
+    codes = image.new_zeros(len(image), network.codes.shape[1])
+    with torch.no_grad(), mixed_precision(image.device):
+        known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
+        for part in voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]:
+            codes[part] = (network.scores(known, part).softmax(dim=1) @ network.codes).float()
+    return Volume((codes.T + 0 * image).contiguous().view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))

@@ -1,0 +1,59 @@
+"""What a cohort's label maps say about their regions: which mirror each other, their sizes, and which touch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cictm.geometry import Volume
+from cictm.geometry.affines import move
+from cictm.network.anatomy import GRID
+from cictm_training.preparation.cache import Scan
+
+
+def labels_at(labels: Volume, points: np.ndarray) -> np.ndarray:
+    """The nearest voxel's label at [n, 3] points of its world (LPS mm)."""
+    x, y, z = np.clip(np.rint(move(labels.grid.inverse, points)), 0, labels.grid.size - 1).astype(int).T
+    return labels.array[z, y, x].astype(int)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Each array has an entry per region; the first is the background. Counts are of 2 mm voxels, in a mean scan."""
+
+    labels: np.ndarray
+    mirrored: np.ndarray  # the number of the region on the other side, or its own
+    sizes: np.ndarray
+    contacts: np.ndarray  # [region, region]: pairs of voxels up to 6 mm apart along an axis
+
+    @staticmethod
+    def of(scans: Sequence[Scan]) -> "Regions":
+        """From labelled scans, posed in MNI152 space."""
+        places = move(GRID.matrix, np.indices(GRID.shape)[::-1].reshape(3, -1).T)
+        maps = np.stack([labels_at(scan.labels, move(scan.posed.pose, places)) for scan in scans if scan.labels])
+        labels = np.flatnonzero(np.bincount(maps.ravel()))
+        numbers = np.searchsorted(labels, maps).reshape(-1, *GRID.shape)
+        count, own = len(labels), np.arange(len(labels))
+
+        def meetings(others: np.ndarray) -> np.ndarray:
+            return np.bincount((numbers * count + others).ravel(), minlength=count**2).reshape(count, -1) / len(maps)
+
+        overlaps = meetings(numbers[..., ::-1])
+        sizes = overlaps.sum(axis=1)
+        best = (overlaps / (sizes[:, None] + sizes)).argmax(axis=1)
+        contacts = sum(meetings(np.roll(numbers, step, axis)) for axis in (1, 2, 3) for step in (1, 2, 3))
+        return Regions(labels, np.where(best[best] == own, best, own), sizes, contacts + np.transpose(contacts))
+
+    def codes(self, length: int) -> Tensor:
+        """[region, length], with the background at zero. Regions that touch lie about 1 apart."""
+        weights = torch.from_numpy(np.minimum(self.contacts, 300) ** 0.5).fill_diagonal_(0)
+        codes = 0.3 * torch.randn(len(weights), length, generator=torch.Generator().manual_seed(0))
+        optimiser = torch.optim.Adam([codes.requires_grad_()], lr=0.03)
+        for _ in range(400):
+            distances = (codes[:, None] - codes).square().sum(dim=-1)
+            optimiser.zero_grad()
+            ((weights * (distances - 1).square()).sum() / weights.sum()).backward()
+            optimiser.step()
+        return (codes - codes[0]).detach()
