@@ -68,7 +68,7 @@ def align(
         return Alignment(_linear_only(frames.affine), frames, brains, relation, rigid, None, False, None, False)
     anatomy = bundled_anatomy().network if settings.uses_features and relation.two_t1_people else None
     smoothness = settings.smoothness * relation.stiffening if settings.method == "refined" else None
-    recipe = Recipe(network, anatomy, smoothness, [brain.excluded for brain in brains])
+    recipe = Recipe(network, anatomy, smoothness, relation.two_t1_people, [brain.excluded for brain in brains])
     field, prediction, guided = deform(fixed, moving, frames, recipe, stages)
     with stages("inverse"):
         solved = both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid())

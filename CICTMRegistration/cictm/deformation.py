@@ -11,17 +11,21 @@ from cictm.geometry.affines import move
 from cictm.geometry.halfway import from_both_directions
 from cictm.linear import Posed, region_around
 from cictm.network import AnatomyNetwork, FieldNetwork, Prediction, describe, predict
-from cictm.refinement import refine
+from cictm.refinement import LEVELS, refine
 
 _POSES_AGREE_MM = 6  # on average over the brain; whole brains agree to about 2
 
 
 class Recipe(NamedTuple):
-    """Which networks to use, and how to refine: not at all if `smoothness` is None."""
+    """Which networks to use, and how to refine: not at all if `smoothness` is None.
+
+    `by_brightness` suits only two people's T1 scans, in which a tissue that is brighter must be another tissue.
+    """
 
     network: FieldNetwork | None
     anatomy: AnatomyNetwork | None
     smoothness: float | None
+    by_brightness: bool = True
     excluded: Sequence[Volume | None] = (None, None)
 
 
@@ -53,8 +57,9 @@ def deform(
             features = [describe(anatomy, brain.pyramid, brain.pose) for brain in (fixed, moving)]
     if recipe.smoothness is not None:
         with stage("refinement"):
+            levels = [level._replace(brightness=level.brightness * recipe.by_brightness) for level in LEVELS]
             pair = fixed.pyramid, moving.pyramid, frames, region
-            field = refine(*pair, field, recipe.smoothness, excluded=recipe.excluded, features=features)
+            field = refine(*pair, field, recipe.smoothness, levels, recipe.excluded, features)
     assert field is not None, "a recipe needs a network or a refinement"
     return Deformation(field.on(region.with_spacing(2), extend=True), prediction, bool(features))
 

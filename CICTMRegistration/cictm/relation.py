@@ -37,7 +37,7 @@ class Relation(NamedTuple):
 
     @property
     def two_t1_people(self) -> bool:
-        """What the anatomy network is for. Within one person, its errors could only add false change."""
+        """Where brightness and learned features can be compared. Within one person they would add false change."""
         return self.both_t1 and not (self.same_person or self.contrasts_differ)
 
     @property

@@ -12,7 +12,7 @@ from collections import Counter
 from functools import cache, partial
 from pathlib import Path
 
-import nibabel
+import measuring
 import numpy as np
 import SimpleITK as sitk
 import spoiling
@@ -20,17 +20,9 @@ from spoiling import array, like, motion, placed
 
 import cictm
 
-DATA = Path(__file__).resolve().parents[3] / "shared/data"
+DATA, read = measuring.DATA, cache(measuring.read)
 GOOD, LIMITED, BROKEN = "good", "limited", "broken"  # must pass; must not fail; must not pass
 outcomes, missed = Counter(), []
-
-
-@cache
-def read(name):
-    (path,) = DATA.glob(f"{name}.*gz")
-    with tempfile.TemporaryDirectory() as folder:
-        nibabel.save(nibabel.load(path), f"{folder}/scan.nii")
-        return sitk.ReadImage(f"{folder}/scan.nii", sitk.sitkFloat32)
 
 
 def run(title, kind, fixed, moving, measure=None, bound=None, **options):
@@ -64,11 +56,7 @@ def dice(fixed_labels, moving_labels, result):
 
 def distance(truth, result):
     """The mean, in mm over the fixed brain, between where points are sent and where they belong."""
-    mask = result.fixed_mask
-    points = [mask.TransformIndexToPhysicalPoint(index[::-1].tolist()) for index in np.argwhere(array(mask))[::997]]
-    return np.mean(
-        [np.linalg.norm(np.subtract(result.forward.TransformPoint(p), truth.TransformPoint(p))) for p in points]
-    )
+    return measuring.mean_distance(result.forward, truth, result.fixed_mask)
 
 
 def variants():

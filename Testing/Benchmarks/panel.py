@@ -5,34 +5,18 @@ import tempfile
 import time
 from pathlib import Path
 
-import nibabel
+import measuring
 import numpy as np
-import SimpleITK as sitk
+from measuring import PROJECT, print_header, print_row
 from PyQt5 import QtCore
 
-PROJECT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(PROJECT / "CICTMRegistration"), str(PROJECT / "Testing")]
 
 import cictm  # noqa: E402
 from SlicerHost import scans  # noqa: E402
 from SlicerHost.desktop import inUse  # noqa: E402
 
-DATA = PROJECT.parent / "shared/data"
-OASIS = [DATA / f"oasis/{number}_t1.nii.gz" for number in (1006, 1110)]
-PAIRS = {
-    "Whole heads, 2 mm": (sorted(DATA.glob("train/ixi/*t1.nii.gz"))[:2], 1),
-    "Stripped, 1 mm": (OASIS, 1),
-    "Whole heads, 1 mm": ([DATA / f"heads/{name}_t1.mgz" for name in ("aomic1", "omega2")], 1),
-    "Stripped, 0.5 mm": (OASIS, 2),
-}
 VIEWS = ("fade", "checkerboard", "log_jacobian", "grid", "mismatch", "folds", "outlines", "side_by_side")
-
-
-def read(path, zoom):
-    with tempfile.TemporaryDirectory() as folder:
-        nibabel.save(nibabel.load(path), f"{folder}/scan.nii")
-        image = sitk.ReadImage(f"{folder}/scan.nii")
-    return sitk.Expand(image, [zoom] * 3) if zoom > 1 else image
 
 
 def timed(action, *arguments):
@@ -48,10 +32,13 @@ def timed(action, *arguments):
 def measure(desktop, module, fixed, moving):
     for role, image in (("fixed", fixed), ("moving", moving)):
         module.pick(role, scans.addUnsaved(image, role).GetName())
-    cictm.register(fixed, moving)
-    module.run("register")
-    pairs = [(timed(cictm.register, fixed, moving)[0], *timed(module.run, "register")) for _ in range(3)]
-    python, panel, _ = np.median(pairs, axis=0)
+    linear = []
+    for method in ("Move and turn", "Move, turn and stretch"):
+        module.pick("method", method)
+        linear.append(timed(module.run, "register")[0])
+    module.pick("method", "Reshape (most")
+    pairs = [(timed(cictm.register, fixed, moving)[0], *timed(module.run, "register")) for _ in range(2)]
+    python, panel, _ = np.mean(pairs, axis=0)
     view = max(timed(module.click, name)[0] for name in VIEWS)
     module.pick("carried", "moving")
     module.pick("checked", "CICTM moving to fixed")
@@ -61,16 +48,19 @@ def measure(desktop, module, fixed, moving):
         assert Path(desktop.folder, "report.json").exists()
     pause = max(each[-1] for each in (*pairs, *others))
     desktop.closeScene()
-    return python, panel, panel - python, view, *(seconds for seconds, _ in others), pause
+    return python, panel, *linear, view, *(seconds for seconds, _ in others), pause
 
 
 def main():
-    print("| Both scans | Python | Panel | More | Slowest view | Carry | Export | Check | Longest pause |")
-    print("|---" * 9 + "|")
+    measuring.skip_without_data()
+    started = time.perf_counter()
     with inUse() as (desktop, module):
-        for title, (paths, zoom) in PAIRS.items():
-            seconds = measure(desktop, module, *(read(path, zoom) for path in paths))
-            print(f"| {title} | {' | '.join(f'{each:.1f}' for each in seconds)} |", flush=True)
+        print(f"Opening the panel, with the stand-in's scene: {time.perf_counter() - started:.2f} s")
+        measure(desktop, module, *(measuring.at_size(name, 2) for name in measuring.HEADS))  # starts the worker
+        columns = "Python", "Register", "Rigid", "Affine", "Slowest view", "Carry", "Export", "Check", "Longest pause"
+        print_header("Seconds", *columns)
+        for title, (names, mm) in measuring.SIZES.items():
+            print_row(title, *measure(desktop, module, *(measuring.at_size(name, mm) for name in names)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The worker's jobs, called directly: what they say about the GPU, and their options."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -87,3 +88,17 @@ def test_the_start_is_turned_from_ras_to_lps_and_a_lack_of_memory_is_a_message(r
     (message,) = run(initial=[[1, 0, 0.1, 5], [0, 1, 0, 6], [0, 0, 1, 7], [0, 0, 0, 1]])
     assert "not enough memory" in message["problem"]
     assert given["initial"].TransformPoint((0, 0, 10)) == (-6, -6, 17)
+
+
+def test_the_stages_of_the_job_that_compiles_say_so_and_later_ones_do_not(run, monkeypatch):
+    fit_pair = alignment.fit_pair
+
+    def compiles(*arguments, **options):
+        logging.getLogger("cictm.kernels.compiling").warning("Compiling.")
+        return fit_pair(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(alignment, "fit_pair", compiles)
+        stages = [message.get("stage", "") for message in run()]
+    assert {"Compiling. Lining up the brains", "Compiling. Making the maps"} <= set(stages)
+    assert "Making the maps" in [message.get("stage") for message in run()]

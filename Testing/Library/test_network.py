@@ -61,10 +61,10 @@ def test_a_new_network_starts_at_the_identity_and_swapping_the_scans_swaps_its_f
 def test_weights_come_back_with_their_configuration(tmp_path):
     network = SwinUNet(TINY)
     save_weights(network, tmp_path / "w.safetensors", 7, {"summary": "on nothing"})
-    loaded, step, training, checksum = load_weights(tmp_path / "w.safetensors")
-    assert (loaded.config, step, training) == (TINY, 7, {"summary": "on nothing"})
-    assert checksum == hashlib.sha256((tmp_path / "w.safetensors").read_bytes()).hexdigest()
-    torch.testing.assert_close(loaded.state_dict(), network.state_dict(), atol=1e-3, rtol=1e-3)
+    loaded = load_weights(tmp_path / "w.safetensors")
+    assert (loaded.network.config, loaded.step, loaded.training) == (TINY, 7, {"summary": "on nothing"})
+    assert loaded.sha256 == hashlib.sha256((tmp_path / "w.safetensors").read_bytes()).hexdigest()
+    torch.testing.assert_close(loaded.network.state_dict(), network.state_dict(), atol=1e-3, rtol=1e-3)
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):

@@ -34,7 +34,8 @@ def test_each_method_improves_on_the_one_before(a_pair, a_result):
 def test_refinement_works_without_the_network(a_pair):
     result = cictm.register(a_pair.fixed, a_pair.moving, weights="none")
     assert error(result, a_pair.truth) < 0.6
-    assert (result.report["weights_sha256"], "network" in result.report["seconds"]) == (None, False)
+    assert (result.report["weights_sha256"], result.report["anatomy_sha256"]) == (None, None)
+    assert not {"network", "anatomy"} & set(result.report["seconds"])
 
 
 def test_swapping_the_scans_swaps_the_transforms(a_pair, a_result):
@@ -47,7 +48,7 @@ def test_a_second_run_gives_the_same_transform_and_leaves_inputs_and_threads_alo
     again = cictm.register(a_pair.fixed, a_pair.moving, progress=lambda _stage, done: stages.append(done))
     np.testing.assert_array_equal(through(again.forward, brain_points()), through(a_result.forward, brain_points()))
     assert before == (a_pair.fixed.read_bytes(), a_pair.moving.read_bytes(), torch.get_num_threads())
-    assert stages == [done / 6 for done in range(6)]
+    assert stages == [done / 7 for done in range(len(again.report["seconds"]))]
 
 
 @pytest.mark.parametrize(("method", "stretch"), [("rigid", [1, 1, 1]), ("affine", [1.1, 0.95, 1.05])])

@@ -15,6 +15,7 @@ from cictm.geometry.affines import affine
 from cictm.geometry.halfway import across, from_both_directions
 from cictm.network import load_weights, predict
 from cictm.refinement import LEVELS, both_directions, refine
+from cictm.refinement.untangling import untangle
 from cictm.similarity import Pyramid
 
 SAME = Frames(np.eye(4), np.eye(4))
@@ -83,3 +84,20 @@ def test_a_folded_field_comes_out_fold_free_and_invertible(seed, on_torch, torch
     forward, inverse = map(itk.to_transform, solved.transforms)
     points = np.random.default_rng(0).uniform(-45, 45, (2000, 3))
     assert synthetic.distances(synthetic.through(inverse, synthetic.through(forward, points)), points).mean() < 0.05
+
+
+def test_untangling_moves_only_the_voxels_around_a_fold():
+    grid = Grid.centred([0, 0, 0], [30, 32, 34], synthetic.rotation(20, 5, -30) * [1, 1.2, 0.9])
+    field = Volume(torch.ones(3, *grid.shape), grid)
+    field.data[:, 10, 12, 14] = 4
+    jacobians = field.jacobians()
+    assert untangle(field, jacobians)[1]
+    assert field.jacobians().data[1].min() > 0
+    assert ((field.data != 1).any(dim=0).nonzero() - torch.tensor([10, 12, 14])).abs().max() <= 3
+
+
+def test_another_scanners_gain_and_shading_are_not_taken_for_anatomy(pyramids):
+    image = pyramids[0].levels[1]
+    shading = 0.6 * torch.linspace(0.85, 1.15, image.grid.shape[2])
+    other = Pyramid.of(Volume(image.data * shading, image.grid), image.array > 0)
+    assert refine(pyramids[0], other, SAME, REGION).data.abs().mean() < 0.1

@@ -55,6 +55,7 @@ def two_visits(colin):
 def test_one_persons_growing_lesion_shows_in_the_difference_and_the_log_jacobian(two_visits):
     report, radii = two_visits.report, distances(world_points(GRID), LESION)
     assert (report["verdict"], report["same_person"], report["contrasts_differ"]) == ("pass", True, False)
+    assert (report["anatomy_sha256"], report["smoothness_used"]) == (None, 3)
     assert "do not measure on the warped scan" in report["notes"][0]
     change, rim = array(two_visits.difference), (radii > 8.7) & (radii < 10.1)
     assert change[rim].mean() < -20
@@ -136,11 +137,14 @@ def test_another_persons_t2_is_aligned_nearly_as_their_t1_would_be_but_not_vouch
     t1, t2 = (cictm.register(fixed, synthetic.moved(MOTION, OTHER_GRID, image)) for image in (colin, as_t2(colin)))
     assert [t1.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["pass", False, False]
     assert [t2.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["check", False, True]
+    assert [bool(each.report["anatomy_sha256"]) for each in (t1, t2)] == [True, False]
+    assert ["region labels" in each.report["methods"] for each in (t1, t2)] == [True, False]
+    assert t1.report["smoothness_used"] == 2.5
     assert not cictm.register(fixed, t1.warped, "rigid").report[
         "same_person"
     ]  # although it now has the template's folds
     points = brain_points()
-    assert distances(through(t1.forward, points), through(t2.forward, points)).mean() < 1.2
+    assert distances(through(t1.forward, points), through(t2.forward, points)).mean() < 1.4
     assert values_at(t1.displacement, points).mean() > 2.5
 
 

@@ -39,7 +39,8 @@ def of_registration(settings: Settings, weights: Weights | None, alignment: Alig
     if weights:
         sentences.append(of_network(weights))
     if alignment.smoothness is not None:
-        sentences.append(of_refinement(alignment.smoothness, after_network=bool(weights), guided=alignment.guided))
+        compared = {"by_brightness": alignment.relation.two_t1_people, "guided": alignment.guided}
+        sentences.append(of_refinement(alignment.smoothness, after_network=bool(weights), **compared))
     if alignment.reshaped and settings.method == "network":
         sentences.append(
             "Unlike in the paper, the two predicted fields were merged into one and smoothed wherever it folded, "
@@ -78,7 +79,7 @@ def of_network(weights: Weights) -> str:
     )
 
 
-def of_refinement(smoothness: float, *, after_network: bool, guided: bool) -> str:
+def of_refinement(smoothness: float, *, after_network: bool, by_brightness: bool, guided: bool) -> str:
     """A few sentences on the refinement, any learned features, and the inversion."""
     features = ""
     if guided:
@@ -89,8 +90,9 @@ def of_refinement(smoothness: float, *, after_network: bool, guided: bool) -> st
         )
     return (
         f"In a step that the paper does not have, the {'predicted' if after_network else 'affine'} alignment was then "
-        "refined by symmetric deformable optimisation of squared local correlation at 4, 2 and 1 mm and of squared "
-        f"differences at 1 mm, with an elastic penalty on strong strain (effective smoothness {smoothness:g}). "
+        "refined by symmetric deformable optimisation of squared local correlation at 4, 2 and 1 mm"
+        f"{' and of squared differences at 1 mm' * by_brightness}, "
+        f"with an elastic penalty on strong strain (effective smoothness {smoothness:g}). "
         f"{features}Both directions were solved numerically, tested for folds with ten tetrahedra per voxel, and "
         "smoothed around any."
     )

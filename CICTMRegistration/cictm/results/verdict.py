@@ -99,7 +99,7 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield f"The moving scan covers only {figures['coverage']:.0%} of the fixed brain."
     if figures["correlation"] < (0.75 if reshaped else 0.35):
         yield "The scans still look different after alignment."
-    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 8:
+    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 5:
         yield (
             f"A patch of {figures['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
             "unreliable. If it is a tumour or a lesion, leave it out with a mask."

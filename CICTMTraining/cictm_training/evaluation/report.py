@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import cictm
 from cictm.network import Weights
+from cictm.relation import STIFFER_FOR_AN_AVERAGE
 from cictm.results import methods
 from cictm_training import outputs
 from cictm_training.cohort import PARTS
@@ -144,7 +145,8 @@ def _paragraph(setting: Setting, counts: dict[str, int]) -> str:
         "Unlike in the paper, each pair was then aligned by an affine fit of its own (Affine), from which every other "
         "method started.",
         methods.of_network(setting.trained["Network"]),
-        methods.of_refinement(1, after_network=True, guided=True),
+        methods.of_refinement(1, after_network=True, by_brightness=True, guided=True),
+        f"Against the template, the smoothness was {STIFFER_FOR_AN_AVERAGE:g}.",
         "Network denotes the two predicted fields as they were, and Refined the result of that step.",
     ]
     if setting.ants_version:

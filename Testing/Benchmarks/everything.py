@@ -1,0 +1,23 @@
+"""Run every benchmark of accuracy and time, one after the other. Keep the machine otherwise idle."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+RUNS = (
+    ("against_greedy.py", "--all-methods"),
+    ("against_greedy.py", "--pairs", "other_pairs.tsv"),
+    ("roughness.py",),
+    ("rescan.py",),
+    ("waits.py",),
+    ("panel.py",),
+)
+
+if __name__ == "__main__":
+    missed = []
+    for run in RUNS:
+        print(f"\n## {' '.join(run)}", flush=True)
+        if subprocess.run([sys.executable, *run], cwd=HERE, check=False).returncode:
+            missed.append(" ".join(run))
+    sys.exit(f"Failed, or missed a target: {'; '.join(missed)}" if missed else 0)
