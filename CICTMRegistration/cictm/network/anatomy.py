@@ -94,9 +94,9 @@ def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray) -> Volum
     """
     image = brain.levels[1].on(GRID, pose, extend=True).data.flatten()
     voxels = (image > 0).nonzero()[:, 0]
-    codes = image.new_zeros(len(image), network.codes.shape[1])
+    codes = (0 * image).repeat(network.codes.shape[1], 1)  # NaN stays NaN
     with torch.no_grad(), mixed_precision(image.device):
         known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
         for part in voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]:
-            codes[part] = (network.scores(known, part).softmax(dim=1) @ network.codes).float()
-    return Volume((codes.T + 0 * image).contiguous().view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))
+            codes[:, part] = (network.codes.T @ network.scores(known, part).softmax(dim=1).T).float()
+    return Volume(codes.view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))

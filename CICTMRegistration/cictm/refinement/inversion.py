@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels
+from cictm import kernels, threads
 from cictm.geometry import Frames, Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import move
 from cictm.geometry.halfway import across
@@ -23,6 +23,7 @@ class Solved(NamedTuple):
     repairs: int
 
 
+@threads.left_to_kernels()
 def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_lattice: Grid) -> Solved:
     """Solve each direction at the voxels of the lattice that it will be saved on, and repair any folds.
 

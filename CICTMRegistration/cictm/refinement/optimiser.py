@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels
+from cictm import kernels, threads
 from cictm.geometry import Frames, Grid, Volume
 from cictm.refinement.stiffness import StiffRegions
 from cictm.similarity import FeatureDifference, LocalCorrelation, Pyramid
@@ -39,6 +39,7 @@ _FEATURES_EVERY = 4  # steps: their force changes slowly, and takes long to samp
 _AVERAGED = 4  # of a level's last steps, because Adam circles around its goal
 
 
+@threads.left_to_kernels()
 def refine(
     fixed: Pyramid,
     moving: Pyramid,
