@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Large tensors in huge pages, as NumPy has them: their first use is otherwise a fifth of a registration's time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "inspect", "load", "register"]
 
 _HOMES = {

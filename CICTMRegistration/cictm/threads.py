@@ -47,17 +47,6 @@ def limited_to(threads: int | None) -> Iterator[None]:
         sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(before[2])
 
 
-@contextmanager
-def left_to_kernels() -> Iterator[None]:
-    """Keep torch to one thread. After each of its operations, its others would spin on the cores that kernels need."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def over_slabs(kernel: Callable[..., None], slices: int, *arguments: Any) -> None:
     """Call `kernel(start, stop, *arguments)` on one run of the `slices` per thread."""
     threads = _count

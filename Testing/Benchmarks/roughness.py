@@ -37,7 +37,8 @@ def listed_peers():
 def draw(axes, title, curve, peers):
     axes.plot(*curve.T, "o-", label="CICTM, by --smoothness")
     for smoothness, point in zip(SMOOTHNESS, curve, strict=True):
-        axes.annotate(f"{smoothness:g}", point, xytext=(0, 6), textcoords="offset points", ha="center", color="C0")
+        offset = (18, -3) if smoothness == min(SMOOTHNESS) else (-4, 6)
+        axes.annotate(f"{smoothness:g}", point, xytext=offset, textcoords="offset points", ha="center", color="C0")
     axes.plot(*np.transpose(list(peers.values())), "s", label="Peers")
     for name, point in peers.items():
         axes.annotate(name, point, xytext=(0, -14), textcoords="offset points", ha="center")
@@ -58,7 +59,7 @@ def main():
     for axes, (title, curve), peers in zip(picture.subplots(1, 2), curves.items(), listed_peers(), strict=True):
         draw(axes, title, curve, peers)
         for name, (spread, dice) in peers.items():
-            lead = np.interp(spread, *curve[curve[:, 0].argsort()].T) - dice
+            lead = np.interp(spread, *curve[curve[:, 0].argsort()].T, left=np.nan) - dice
             targets[f"Dice {lead:+.3f} beside {name}, at its roughness or less"] = lead > 0
     picture.axes[0].set_ylabel("Label Dice")
     picture.axes[0].legend(loc="upper left")

@@ -40,6 +40,7 @@ def every_primitive(seed):
         "correlation_terms": terms,
         "cell_force": kernels.cell_force(torch.empty(3, *cells), holed, b, terms),
         "adam_step": kernels.adam_step(torch.empty(3, *shape), field, field.flip(0), state, 3, 0.4, 0.1),
+        "add_to": kernels.add_to(field.flip(1), field, 0.3),
         "adam's state": state,
         "elastic_pull": kernels.elastic_pull(torch.empty(3, *shape), field, 0.4, 0.3, 0.9, 0.1),
         "difference_force": kernels.difference_force(torch.empty(3, *shape), torch.cat([holed, b]), field[:2]),

@@ -74,7 +74,7 @@ def test_a_folded_field_comes_out_fold_free_and_invertible(seed, on_torch, torch
     if on_torch:
         torch_forms()
     solved = solved_wild_field(seed)
-    assert solved.repairs > 0
+    assert solved.retries > 0
     for transform, kept in zip(solved.transforms, solved.jacobians, strict=True):
         afresh = transform.residual.jacobians().data
         torch.testing.assert_close(kept.data, afresh)

@@ -111,9 +111,11 @@ def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):
         ({"correlation": -0.6}, "check", "still look different"),
         ({"affine_scale_max": 1.4}, "check", "stretched unusually"),
         ({"affine_scale_min": 0.5, "affine_scale_max": 0.5}, "check", "voxel sizes"),
-        ({"largest_mismatch_ml": 20}, "check", "20 mL still does not match"),
+        ({"largest_mismatch_ml": 6}, "check", "6 mL still does not match"),
         ({"extreme_volume_pct": 8}, "check", "fourfold"),
         ({"inverse_error_mm": 0.6}, "check", "there and back"),
+        ({"inverse_error_p99_mm": 1.4}, "check", "In places"),
+        ({"repair_retries": 2}, "check", "flattened"),
     ],
 )
 def test_each_bad_figure_changes_the_verdict(a_result, change, verdict, words):

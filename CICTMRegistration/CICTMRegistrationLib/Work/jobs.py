@@ -21,7 +21,7 @@ import cictm
 from cictm import devices, threads
 from cictm.files import itk
 from cictm.geometry import Grid, Transform, TransformPair, Volume
-from cictm.geometry.affines import RAS_TO_LPS
+from cictm.geometry.affines import RAS_TO_LPS, move
 from cictm.inspection import inspect_field
 from cictm.results.computed import Computed
 from cictm.results.review import Review
@@ -129,10 +129,14 @@ def _device(kind: str, note: str) -> dict[str, Any]:
 def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]) -> dict[str, Any]:
     """Write `makers`' images and the review's maps, which are NaN outside the registered region."""
     fixed, around_brain = review.fixed_grid.without_shear(), review.fixed.mask.grid.without_shear()
-    registered = cache(review.registered)
 
     def blanked(image: Callable[[Grid], Volume], grid: Grid) -> Volume:
-        return Volume.from_array(np.where(registered(grid), image(grid).array, np.float32(np.nan)), grid)
+        """Only the box around the brain is computed: it is a quarter of a whole head's grid."""
+        corners = move(grid.inverse, around_brain.corners)
+        start, stop = (np.clip(end, 0, grid.size).astype(int) for end in (corners.min(axis=0), corners.max(axis=0) + 2))
+        box, values = grid.window(start, stop), np.full(grid.shape, np.nan, np.float32)
+        np.copyto(values[tuple(map(slice, start[::-1], stop[::-1]))], image(box).array, where=review.registered(box))
+        return Volume.from_array(values, grid)
 
     def write(name: str) -> list[list[float]]:
         volume = makers[name]()

@@ -2,6 +2,7 @@
 
 from cictm.kernels.primitives import (
     adam_step,
+    add_to,
     blur,
     cell_force,
     cell_moments,
@@ -17,6 +18,7 @@ from cictm.kernels.primitives import (
 
 __all__ = [
     "adam_step",
+    "add_to",
     "blur",
     "cell_force",
     "cell_moments",

@@ -34,6 +34,14 @@ def _vector(edges: Array, edge: int, x: int) -> Vector:
 
 
 @kernel
+def add_to(start: int, stop: int, total: Array, part: Array, scale: np.float32) -> None:
+    for channel in range(len(total)):
+        sums, parts = total[channel, start:stop].ravel(), part[channel, start:stop].ravel()
+        for i in range(len(sums)):
+            sums[i] += scale * parts[i]
+
+
+@kernel
 def adam_step(
     start: int,
     stop: int,

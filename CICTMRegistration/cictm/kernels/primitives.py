@@ -147,6 +147,14 @@ def difference_force(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return _run(numba_correlation.difference_force, torch_forms.difference_force, out, a, b)
 
 
+def add_to(total: Tensor, part: Tensor, scale: float = 1.0) -> Tensor:
+    """total += scale·part, in place. After torch's own form, its threads would spin on the cores that kernels need."""
+    if not uses_numba(total):
+        return total.add_(part, alpha=scale)
+    threads.over_slabs(numba_fields.add_to, total.shape[1], total.numpy(), _for_numba(part), _for_numba(scale))
+    return total
+
+
 def adam_step(
     out: Tensor, field: Tensor, force: Tensor, state: Tensor, step: int, rate: float, epsilon: float
 ) -> Tensor:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels, threads
+from cictm import kernels
 from cictm.geometry import Frames, Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import move
 from cictm.geometry.halfway import across
@@ -16,14 +16,17 @@ _RELAXED_MM, _ROUNDS = 0.15, 100
 
 
 class Solved(NamedTuple):
-    """Both transforms and the `Volume.jacobians` of their residuals, on the CPU, after `repairs` rounds of repair."""
+    """Both transforms and the `Volume.jacobians` of their residuals, on the CPU, after `repairs` rounds of repair.
+
+    `retries` counts how often the whole field had to be relaxed further.
+    """
 
     transforms: TransformPair
     jacobians: tuple[Volume, ...]
     repairs: int
+    retries: int = 0
 
 
-@threads.left_to_kernels()
 def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_lattice: Grid) -> Solved:
     """Solve each direction at the voxels of the lattice that it will be saved on, and repair any folds.
 
@@ -40,12 +43,12 @@ def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_l
         ]
         jacobians = [residual.jacobians() for residual in residuals]
         rounds, untangled = zip(*map(untangle, residuals, jacobians), strict=True)
-        repairs += max(rounds) + (not all(untangled))
+        repairs += max(rounds)
         if all(untangled):
             break
     forward, inverse = (residual.to("cpu") for residual in residuals)
     transforms = TransformPair(Transform(frames.affine, forward), Transform(np.linalg.inv(frames.affine), inverse))
-    return Solved(transforms, tuple(each.to("cpu") for each in jacobians), repairs)
+    return Solved(transforms, tuple(each.to("cpu") for each in jacobians), repairs, _ONSETS.index(onset))
 
 
 def _tapered(field: Volume) -> Volume:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels, threads
+from cictm import kernels
 from cictm.geometry import Frames, Grid, Volume
 from cictm.refinement.stiffness import StiffRegions
 from cictm.similarity import FeatureDifference, LocalCorrelation, Pyramid
@@ -39,7 +39,6 @@ _FEATURES_EVERY = 4  # steps: their force changes slowly, and takes long to samp
 _AVERAGED = 4  # of a level's last steps, because Adam circles around its goal
 
 
-@threads.left_to_kernels()
 def refine(
     fixed: Pyramid,
     moving: Pyramid,
@@ -93,14 +92,16 @@ def _optimised(
         if difference and step % _FEATURES_EVERY == 0:
             learned = difference.force(frames, vectors, spans)
         matching = correlation.force()
-        kernels.blur(force, matching if learned is None else matching.add_(learned, alpha=level.features), force_taps)
+        if learned is not None:
+            kernels.add_to(matching, learned, level.features)
+        kernels.blur(force, matching, force_taps)
         # As a force, the pull can outweigh the images; as a step of its own, it acts on single cells.
         kernels.elastic_pull(pull, vectors, cell, _ONSET, _FULL, min(_BULK * smoothness, 0.5))
-        force.add_(pull, alpha=_PULL_AS_FORCE / cell)
+        kernels.add_to(force, pull, _PULL_AS_FORCE / cell)
         kernels.adam_step(moved, vectors, force, state, step + 1, level.rate * level.spacing, _EPSILON * smoothness)
-        kernels.blur(vectors, moved.add_(pull, alpha=_PULL_AS_STEP), field_taps)
+        kernels.blur(vectors, kernels.add_to(moved, pull, _PULL_AS_STEP), field_taps)
         if stiff is not None:
             stiff.pull_together(vectors)
         if step >= level.steps - _AVERAGED:
-            mean.add_(vectors, alpha=1 / min(_AVERAGED, level.steps))
+            kernels.add_to(mean, vectors, 1 / min(_AVERAGED, level.steps))
     return Volume(mean, field.grid)

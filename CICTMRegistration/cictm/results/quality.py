@@ -51,6 +51,7 @@ def of_registration(solved: Solved, review: Review, moving: Brain) -> dict[str, 
         covered |= forward.pull(moving.excluded.blurred(3), grid).array[inside] > 0.002
     figures = {
         "repair_rounds": solved.repairs,
+        "repair_retries": solved.retries,
         "inverse_error_mm": errors.mean(),
         "inverse_error_p99_mm": np.percentile(errors, 99),
         "coverage": covered.mean(),

@@ -112,3 +112,7 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield "The two brains differ unusually in size; check the voxel sizes."
     if figures["inverse_error_mm"] > 0.25:
         yield f"Going there and back misses by {figures['inverse_error_mm']:.1f} mm on average."
+    elif figures["inverse_error_p99_mm"] > 1:
+        yield f"In places, going there and back misses by more than {figures['inverse_error_p99_mm']:.1f} mm."
+    if figures["repair_retries"] > 1:
+        yield "The warp had to be flattened to keep it from folding, so it aligns less closely than it could."

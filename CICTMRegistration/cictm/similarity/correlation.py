@@ -50,15 +50,15 @@ class LocalCorrelation:
         Small windows cannot tell grey matter beside fluid from white matter beside grey. Gain and offset vary as
         slowly as a bias field, so that two scanners' shading is not taken for anatomy.
         """
-        broad = Volume(self._windowed, self._cells).coarsened(_BROAD_MM / 2).blurred(_BROAD_MM).data
-        mean_a, mean_b, square_a, square_b = broad[1:5] / broad[0].clamp(min=1e-6)
+        broad = Volume(self._windowed, self._cells).coarsened(_BROAD_MM / 2).blurred(_BROAD_MM)
+        mean_a, mean_b, square_a, square_b = broad.data[1:5] / broad.data[0].clamp(min=1e-6)
         gain = ((square_b - mean_b**2 + 1e-3) / (square_a - mean_a**2 + 1e-3)).sqrt()
         terms = torch.stack([torch.ones_like(gain), gain, 1 / gain, gain * mean_a - mean_b, mean_b / gain - mean_a])
-        self._brightness = Volume(weight * terms, self._cells.with_spacing(_BROAD_MM / 2)).on(self._cells, extend=True)
+        self._brightness = Volume(weight * terms, broad.grid).on(self._cells, extend=True)
 
     def force(self) -> Tensor:
         """[3, z, y, x]: the gain in similarity at the last `measure`, per voxel added to each halfway vector."""
         terms = kernels.blur(self._windowed[:5], self._terms[:5], WINDOW)
         if self._brightness is not None:
-            terms += self._brightness.data
+            kernels.add_to(terms, self._brightness.data)
         return kernels.cell_force(self._force, self._a, self._b, terms)

@@ -146,7 +146,8 @@ def _paragraph(setting: Setting, counts: dict[str, int]) -> str:
         "method started.",
         methods.of_network(setting.trained["Network"]),
         methods.of_refinement(1, after_network=True, by_brightness=True, guided=True),
-        f"Against the template, the smoothness was {STIFFER_FOR_AN_AVERAGE:g}.",
+        f"Against the template, the smoothness was {STIFFER_FOR_AN_AVERAGE:g}. The features were left out for any pair "
+        "whose affine fit contradicted a scan's pose.",
         "Network denotes the two predicted fields as they were, and Refined the result of that step.",
     ]
     if setting.ants_version:
