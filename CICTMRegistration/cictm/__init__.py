@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cictm.pipeline import register
     from cictm.results import Registration, load
 
-# Large tensors in huge pages, as NumPy has them: their first use is otherwise a fifth of a registration's time.
+# Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.3.0"
