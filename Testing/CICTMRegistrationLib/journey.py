@@ -117,7 +117,7 @@ def test_register_look_carry_cancel_fail_save_reopen_and_export(desktop, module,
     assert module.text("status") == ""
     assert "checks passed" in module.text("verdict")
     assert module.text("foldCount") == "No folds. That alone does not show that the scans are aligned."
-    assert "Refining the alignment…" in dict(seen)
+    assert any(text.startswith("Compiling") and text.endswith(" Refining the alignment…") for text in dict(seen))
     assert [done for _, done in seen] == sorted(done for _, done in seen)
     assert "one person" in module.text("notes")
     assert desktop.views[0].layers == (fixed, result.node("difference"))
