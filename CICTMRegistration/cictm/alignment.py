@@ -30,9 +30,13 @@ class Alignment(NamedTuple):
     relation: Relation
     rigid: np.ndarray | None
     prediction: Prediction | None
-    reshaped: bool
     smoothness: float | None
     guided: bool
+
+    @property
+    def reshaped(self) -> bool:
+        """Whether the result is more than linear."""
+        return self.prediction is not None or self.smoothness is not None
 
 
 def align(
@@ -65,14 +69,14 @@ def align(
             brains = in_one_contrast(brains[0], brains[1], frames.affine)
             fixed, moving = map(posed, brains)
     if not reshaped:
-        return Alignment(_linear_only(frames.affine), frames, brains, relation, rigid, None, False, None, False)
+        return Alignment(_linear_only(frames.affine), frames, brains, relation, rigid, None, None, False)
     anatomy = bundled_anatomy().network if settings.uses_features and relation.two_t1_people else None
     smoothness = settings.smoothness * relation.stiffening if settings.method == "refined" else None
     recipe = Recipe(network, anatomy, smoothness, relation.two_t1_people, [brain.excluded for brain in brains])
     field, prediction, guided = deform(fixed, moving, frames, recipe, stages)
     with stages("inverse"):
         solved = both_directions(field, frames, grids[0].field_grid(), grids[1].field_grid())
-    return Alignment(solved, frames, brains, relation, rigid, prediction, True, smoothness, guided)
+    return Alignment(solved, frames, brains, relation, rigid, prediction, smoothness, guided)
 
 
 def _linear_only(affine: np.ndarray) -> Solved:

@@ -60,7 +60,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    # Searching torch's modules for garbage, while they load and again at the end, would take half a second.
+    # Searching torch's modules for garbage, while they load and again at the end, only costs time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 

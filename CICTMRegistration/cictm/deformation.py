@@ -13,7 +13,7 @@ from cictm.linear import Posed, region_around
 from cictm.network import AnatomyNetwork, FieldNetwork, Prediction, describe, predict
 from cictm.refinement import LEVELS, refine
 
-_POSES_AGREE_MM = 6  # on average over the brain; whole brains agree to about 2
+_POSES_AGREE_MM = 6  # on average over the brain
 
 
 class Recipe(NamedTuple):

@@ -131,7 +131,7 @@ def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]
     fixed, around_brain = review.fixed_grid.without_shear(), review.fixed.mask.grid.without_shear()
 
     def blanked(image: Callable[[Grid], Volume], grid: Grid) -> Volume:
-        """Only the box around the brain is computed: it is a quarter of a whole head's grid."""
+        """Only the box around the brain is computed: most of a whole head's grid lies outside it."""
         corners = move(grid.inverse, around_brain.corners)
         start, stop = (np.clip(end, 0, grid.size).astype(int) for end in (corners.min(axis=0), corners.max(axis=0) + 2))
         box, values = grid.window(start, stop), np.full(grid.shape, np.nan, np.float32)

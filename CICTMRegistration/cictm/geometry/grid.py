@@ -73,6 +73,10 @@ class Grid:
         """[8, 3]: the outer corners of the outermost voxels, in LPS mm."""
         return move(self.matrix, np.array(list(product((0, 1), repeat=3))) * self.size - 0.5)
 
+    def places(self) -> np.ndarray:
+        """[z, y, x, 3]: every voxel's centre, in LPS mm."""
+        return move(self.matrix, np.moveaxis(np.indices(self.shape)[::-1], 0, -1))
+
     def same_as(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same places."""
         return self.shape == other.shape and np.array_equal(self.matrix, other.matrix)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import move
 from cictm.network.base import Network, mixed_precision
 from cictm.network.config import BOX_CENTRE_LPS
 from cictm.similarity import Pyramid
@@ -81,9 +80,7 @@ class _Residual(nn.Module):
 
 def _waves(grid: Grid) -> Tensor:
     """[1, channel, z, y, x] every 8 mm: sines and cosines of the position in MNI152 space."""
-    coarse = grid.with_spacing(8)
-    places = move(coarse.matrix, np.moveaxis(np.indices(coarse.shape)[::-1], 0, -1)) - GRID.centre
-    places = np.moveaxis(places, -1, 0)
+    places = np.moveaxis(grid.with_spacing(8).places() - GRID.centre, -1, 0)
     return torch.from_numpy(np.concatenate([wave(places / mm) for mm in _WAVES_MM for wave in (np.sin, np.cos)]))[None]
 
 

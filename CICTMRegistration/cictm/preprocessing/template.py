@@ -9,7 +9,6 @@ from scipy import ndimage
 from cictm import resources
 from cictm.files.reading import read_image
 from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import move
 from cictm.similarity import Pyramid
 
 
@@ -49,7 +48,7 @@ def _with_scalp(brain: Volume, away: np.ndarray, spacing: int) -> Volume:
 
     `away` is the distance from the brain in mm, [z, y, x] on its grid.
     """
-    _, back, up = np.moveaxis(move(brain.grid.matrix, np.indices(away.shape)[::-1].transpose(1, 2, 3, 0)), -1, 0)
+    _, back, up = np.moveaxis(brain.grid.places(), -1, 0)
     vault = up > -25 - 0.35 * back
     head = brain.array + 0.6 * vault * np.exp(-0.5 * ((away - 14) / (2 + spacing / 2)) ** 2)
     return Volume.from_array(np.where(vault | (away <= 1.5 * spacing), head, np.nan), brain.grid)

@@ -31,7 +31,7 @@ def whole(scan: Scan, regions: Regions) -> Example:
     """A scan as `describe` sees it."""
     image = scan.posed.pyramid.levels[1].on(GRID, scan.posed.pose)
     voxels = (image.data.flatten() > 0).nonzero()[:, 0]
-    found = _regions_at(scan, regions, move(scan.posed.pose, _places(GRID)[voxels]))
+    found = _regions_at(scan, regions, move(scan.posed.pose, GRID.places().reshape(-1, 3)[voxels]))
     return Example(Volume(image.data.nan_to_num(), GRID), voxels, torch.from_numpy(found))
 
 
@@ -40,7 +40,7 @@ def drawn(scan: Scan, regions: Regions, random: np.random.Generator) -> Example:
     start = random.integers(-4, GRID.size - _PIECE + 5)
     grid, mirror = GRID.window(start, start + _PIECE), random.random() < 0.5
     pose = scan.posed.pose @ affine([-1 if mirror else 1, 1, 1]) @ jitter(GRID.centre, random, mm=4)
-    places = _places(grid)
+    places = grid.places().reshape(-1, 3)
     field = _reshaping(grid, places, random)
     level = scan.posed.pyramid.levels[2]
     image = Volume(level.data.nan_to_num(), level.grid).on(grid, pose, field)
@@ -49,11 +49,6 @@ def drawn(scan: Scan, regions: Regions, random: np.random.Generator) -> Example:
     found = _regions_at(scan, regions, move(pose, places[voxels] + field.flatten(1).T[voxels].numpy()))
     image = _reshaded(_damaged(_stripped_closer(image, random), places, random), random)
     return Example(image, voxels, torch.from_numpy(regions.mirrored[found] if mirror else found))
-
-
-def _places(grid: Grid) -> np.ndarray:
-    """[n, 3]: every voxel's centre in LPS mm, in flat order."""
-    return np.indices(grid.shape, np.float32)[::-1].reshape(3, -1).T * grid.spacing + grid.matrix[:3, 3]
 
 
 def _regions_at(scan: Scan, regions: Regions, points: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class Regions:
     @staticmethod
     def of(scans: Sequence[Scan]) -> "Regions":
         """From labelled scans, posed in MNI152 space."""
-        places = move(GRID.matrix, np.indices(GRID.shape)[::-1].reshape(3, -1).T)
+        places = GRID.places().reshape(-1, 3)
         maps = np.stack([labels_at(scan.labels, move(scan.posed.pose, places)) for scan in scans if scan.labels])
         labels = np.flatnonzero(np.bincount(maps.ravel()))
         numbers = np.searchsorted(labels, maps).reshape(-1, *GRID.shape)

@@ -16,6 +16,7 @@ from cictm_training.anatomy import examples
 from cictm_training.anatomy.regions import Regions
 from cictm_training.preparation import cache
 from cictm_training.preparation.folder import Prepared, scan_file
+from cictm_training.scoring.metrics import label_dice
 from cictm_training.training.optimiser import MuonAndAdam
 
 _RATE, _WARM_UP_STEPS, _DECAY_SHARE = 4e-3, 30, 0.7
@@ -65,8 +66,6 @@ def _dice(network: AnatomyNetwork, held_out: Sequence[examples.Example]) -> floa
     means = []
     for image, voxels, wanted in held_out:
         found = network.scores(network(image), voxels).argmax(dim=1)
-        ours, theirs, both = (
-            each.bincount(minlength=len(network.codes))[1:] for each in (found, wanted, found[found == wanted])
-        )
-        means.append(float((2 * both / (ours + theirs))[theirs > _SMALLEST_SCORED].mean()))
+        sizes = np.bincount(wanted.numpy())
+        means.append(label_dice(wanted.numpy(), found.numpy(), 1 + np.flatnonzero(sizes[1:] > _SMALLEST_SCORED)))
     return float(np.mean(means))
