@@ -11,6 +11,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cictm import extras
 from cictm.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,22 +19,27 @@ if TYPE_CHECKING:
     from cictm.inspecting import Inspected, inspect
     from cictm.pipeline import register
     from cictm.results import Registration, load
+    from cictm.studies.cohort import cohort
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.3.0"
-__all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "inspect", "load", "register"]
+__all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "cohort", "inspect", "load", "register"]
 
 _HOMES = {
     "register": "cictm.pipeline",
     **dict.fromkeys(("Registration", "load"), "cictm.results"),
     **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
+    "cohort": "cictm.studies.cohort",
 }
+_EXTRAS = {"cohort": extras.COHORT}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cictm' has no attribute {name!r}")
+    if name in _EXTRAS:
+        extras.require(*_EXTRAS[name])
     return getattr(import_module(_HOMES[name]), name)

@@ -1,13 +1,46 @@
 """The `cictm` command: the one place where the library's commands and the training's meet."""
 
-from cictm import transform_commands
-from cictm.cli import app
-from cictm_training.cli import COMMANDS
+import atexit
+import gc
+from typing import Annotated
 
-for own in transform_commands.COMMANDS:
-    app.command()(own)
-for command in COMMANDS:
-    app.command(rich_help_panel="For training your own network")(command)
+import typer
+
+import cictm
+from cictm.commands import register, studies, transforms
+from cictm_training import cli as training
+
+app = typer.Typer(
+    help="Line up one brain MRI scan with another. For research use, not for diagnosis.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cictm {cictm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    # Searching torch's modules for garbage, while they load and again at the end, only costs time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+for heading, commands in {
+    None: (*register.COMMANDS, *transforms.COMMANDS),
+    "For studies": (*studies.COMMANDS,),
+    "For training your own network": training.COMMANDS,
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)
 
 if __name__ == "__main__":
     app(prog_name="cictm")

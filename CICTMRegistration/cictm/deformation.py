@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from cictm.geometry.halfway import from_both_directions
 from cictm.linear import Posed, region_around
 from cictm.network import AnatomyNetwork, FieldNetwork, Prediction, describe, predict
 from cictm.refinement import LEVELS, refine
+from cictm.similarity import Pyramid
 
 _POSES_AGREE_MM = 6  # on average over the brain
+_DESCRIBED: WeakKeyDictionary[Pyramid, WeakKeyDictionary[AnatomyNetwork, Volume]] = WeakKeyDictionary()
 
 
 class Recipe(NamedTuple):
@@ -54,7 +57,7 @@ def deform(
     if recipe.anatomy is not None and _poses_agree(fixed, moving, frames):
         with stage("anatomy"):
             anatomy = recipe.anatomy.copy_on(device)
-            features = [describe(anatomy, brain.pyramid, brain.pose) for brain in (fixed, moving)]
+            features = [_features(anatomy, brain) for brain in (fixed, moving)]
     if recipe.smoothness is not None:
         with stage("refinement"):
             levels = [level._replace(brightness=level.brightness * recipe.by_brightness) for level in LEVELS]
@@ -62,6 +65,14 @@ def deform(
             field = refine(*pair, field, recipe.smoothness, levels, recipe.excluded, features)
     assert field is not None, "a recipe needs a network or a refinement"
     return Deformation(field.on(region.with_spacing(2), extend=True), prediction, bool(features))
+
+
+def _features(anatomy: AnatomyNetwork, brain: Posed) -> Volume:
+    """See `describe`. They are kept as long as the brain is, since a study registers many scans to one."""
+    known = _DESCRIBED.setdefault(brain.pyramid, WeakKeyDictionary())
+    if anatomy not in known:
+        known[anatomy] = describe(anatomy, brain.pyramid, brain.pose)
+    return known[anatomy]
 
 
 def _poses_agree(fixed: Posed, moving: Posed, frames: Frames) -> bool:

@@ -1,6 +1,7 @@
 """One registration, from two scans to a result: the stages in their order."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 
@@ -13,12 +14,12 @@ from cictm.devices import choose_device, why_it_failed
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
 from cictm.files.transforms import TransformSource, read_start
-from cictm.network import bundled_anatomy, shared_weights
+from cictm.network import Weights, bundled_anatomy, shared_weights
 from cictm.preprocessing import Scan
 from cictm.progress import Progress, Stages
 from cictm.results import Registration, methods
 from cictm.results.computed import Computed
-from cictm.settings import Device, Method, Settings
+from cictm.settings import Device, Method, Settings, kind_of_weights
 
 
 def register(
@@ -59,18 +60,40 @@ def register(
     Raises:
         InputError: With one line that says which input or option is refused, and why.
     """
-    kind = "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
-    settings = Settings(method, smoothness, kind, device, threads, initial is not None)
+    settings = Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
+    readers = (
+        partial(Scan.read, fixed, "fixed", fixed_mask, fixed_exclude),
+        partial(Scan.read, moving, "moving", moving_mask, moving_exclude),
+    )
+    given = fixed, moving, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
+    inputs = [path.resolve() for path in map(path_of, given) if path]
+    computed = compute(readers, settings, weights, initial, progress)
+    result = Registration(computed.alignment.solved.transforms, computed, inputs, threads)
+    if not lazy:
+        _ = result.forward
+    return result
+
+
+def weights_for(settings: Settings, weights: str | os.PathLike[str] | None) -> Weights | None:
+    """The network that these options of `register` ask for, if any."""
+    return shared_weights(as_path(weights or resources.WEIGHTS)) if settings.uses_network else None
+
+
+def compute(
+    readers: Sequence[Callable[[], Scan]],
+    settings: Settings,
+    weights: str | os.PathLike[str] | None = None,
+    initial: TransformSource | None = None,
+    progress: Progress | None = None,
+) -> Computed:
+    """Run the stages on what the two `readers` give: the fixed and the moving scan. The rest is as in `register`."""
     stages = Stages(settings, progress)
-    with thread_owner.limited_to(threads):
+    with thread_owner.limited_to(settings.threads):
         with stages("reading"):
-            processor, why = choose_device(device)
-            trained = shared_weights(as_path(weights or resources.WEIGHTS)) if settings.uses_network else None
+            processor, why = choose_device(settings.device)
+            trained = weights_for(settings, weights)
             start = None if initial is None else read_start(initial)
-            scans = thread_owner.side_by_side(
-                partial(Scan.read, fixed, "fixed", fixed_mask, fixed_exclude),
-                partial(Scan.read, moving, "moving", moving_mask, moving_exclude),
-            )
+            scans = thread_owner.side_by_side(*readers)
         with stages("preprocessing"):
             brains = thread_owner.side_by_side(*(scan.preprocessed for scan in scans))
         network = trained.network if trained else None
@@ -84,7 +107,7 @@ def register(
             alignment = on_device(processor)
         trained = trained if alignment.prediction else None
         record = {
-            "settings": asdict(settings) | {"smoothness": float(smoothness), "threads": thread_owner.count()},
+            "settings": asdict(settings) | {"smoothness": float(settings.smoothness), "threads": thread_owner.count()},
             "device": processor.type,
             "device_note": why,
             "weights_sha256": trained.sha256 if trained else None,
@@ -93,10 +116,4 @@ def register(
             "methods": methods.of_registration(settings, trained, alignment),
             "seconds": stages.seconds,
         }
-    outputs = Computed(alignment, [scan.image for scan in scans], record)
-    given = fixed, moving, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
-    inputs = [path.resolve() for path in map(path_of, given) if path]
-    result = Registration(alignment.solved.transforms, outputs, inputs, threads)
-    if not lazy:
-        _ = result.forward
-    return result
+    return Computed(alignment, [scan.image for scan in scans], record)

@@ -9,6 +9,12 @@ from cictm.errors import InputError
 Method = Literal["refined", "network", "affine", "rigid"]
 Device = Literal["auto", "cpu", "cuda"]
 SMOOTHNESS_RANGE = (0.25, 10.0)
+KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
+
+
+def kind_of_weights(weights: object) -> str:
+    """What `Settings.weights` says of that option."""
+    return "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from cictm import threads as thread_owner
-from cictm.terminal import Threads, running_a_command
+from cictm.commands.options import Threads
+from cictm.commands.terminal import running_a_command
 from cictm_training.anatomy.trainer import train_anatomy
 from cictm_training.cli import Data
 

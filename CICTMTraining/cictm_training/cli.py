@@ -6,30 +6,24 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import MofNCompleteColumn, Progress
 
 import cictm_training
-from cictm.errors import InputError
-from cictm.terminal import ADVANCED, DeviceOption, Threads, libraries_silenced, running_a_command
+from cictm import extras
+from cictm.commands.options import ADVANCED, DeviceOption, Scans, Threads
+from cictm.commands.terminal import RESUMABLE, count_lines, running_a_command
+from cictm.files.silence import libraries_silenced
 
-_EXTRA = ("filelock", "lightning", "matplotlib", "pydantic", "tensorboard", "yaml")
+_EXTRA = ("lightning", "matplotlib", "pydantic", "tensorboard", "yaml")
 
 Data = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder that cictm prepare wrote.")]
 Output = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
 
 
-def prepare(
-    scans: Annotated[
-        Path, typer.Option(metavar="TABLE", help="A CSV or TSV table with a column named image, or a BIDS folder.")
-    ],
-    output: Output,
-    threads: Threads = None,
-) -> None:
+def prepare(scans: Scans, output: Output, threads: Threads = None) -> None:
     """Preprocess a cohort of T1 scans once, and split its people 8:1:1 into train, validation and test.
 
     The table may also have the columns subject, site, age, sex, labels, mask and exclude. Paths are relative to it.
@@ -37,12 +31,8 @@ def prepare(
 
     A bad scan is listed with its reason and the rest go on. Running again does only what is new or changed.
     """
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with _session(), libraries_silenced(), Progress(*columns, transient=True) as bar:
-        task = bar.add_task("Preparing", total=None)
-        prepared = cictm_training.prepare(
-            scans, output, threads=threads, progress=lambda done, total: bar.update(task, completed=done, total=total)
-        )
+    with _session(), libraries_silenced(), count_lines("scans") as progress:
+        prepared = cictm_training.prepare(scans, output, threads=threads, progress=progress)
     for record in prepared.left_out:
         typer.echo(f"Left out {record.image!r}: {record.problem}")
     counts = Counter(record.part for record in prepared.records)
@@ -145,14 +135,10 @@ def _session() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        with running_a_command("Stopped. Give the same command again to go on."):
-            missing = [name for name in _EXTRA if find_spec(name) is None]
+        with running_a_command(RESUMABLE):
+            extras.require("train", *_EXTRA)
             if tuple(map(int, metadata.version("torch").split(".")[:2])) < (2, 9):
-                missing.append("torch 2.9 or later")
-            if missing:
-                raise InputError(
-                    f'Training needs {", ".join(missing)}. In CICTM\'s source folder, run: pip install ".[all]"'
-                )
+                raise extras.lacking("train", ["torch 2.9 or later"])
             yield
     finally:
         logger.removeHandler(handler)

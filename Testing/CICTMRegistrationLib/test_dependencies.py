@@ -70,8 +70,10 @@ def test_the_requirements_are_those_of_the_package_less_the_command_lines():
         )
     for left in declared.keys() - listed.keys():
         imports = re.compile(rf"^\s*(from|import) {left}\b", re.MULTILINE)
-        users = {path.name for path in library.rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))}
-        assert users <= {"cli.py", "terminal.py", "transform_commands.py"}, f"Slicer would lack {left}"
+        users = [path for path in library.rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))]
+        assert all(path.parent.name == "commands" or path.name == "__main__.py" for path in users), (
+            f"Slicer would lack {left}"
+        )
 
 
 def test_the_first_click_asks_installs_and_registers_and_the_second_does_not_ask(desktop, installers, register):

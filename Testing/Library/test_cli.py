@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 import cictm
-from cictm.cli import app
+from cictm.__main__ import app
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(cictm.__file__).parents[1]), "PYTHONUTF8": "1"}
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import synthetic
 from cictm import InputError
-from cictm.cli import app
+from cictm.__main__ import app
 from cictm.files import itk
 from cictm.files.reading import read_image, read_voxels
 from cictm.geometry.affines import RAS_TO_LPS, affine

@@ -66,9 +66,11 @@ class _OnDisk:
                 raise ValueError
 
     def transform_from(self, role: str) -> Transform:
+        name = "forward" if role == "fixed" else "inverse"
+        result_folder.require_images(self._folder, self.report, [name])
         with self._reading():
             affine = itk.read_affine(self._folder / result_folder.AFFINE)
-            name, affine = ("forward", affine) if role == "fixed" else ("inverse", np.linalg.inv(affine))
+            affine = affine if role == "fixed" else np.linalg.inv(affine)
             field = read_written(self._path(name))
             if len(field.data) != 3 or not np.isfinite(affine).all():
                 raise ValueError

@@ -52,17 +52,33 @@ def suffix_in(folder: Path) -> str:
 
 
 def images_of(report: dict) -> list[str]:
-    """The names of a result's images."""
-    return [*IMAGES, *(name for name in EXTRA_IMAGES if name in report.get("extra_images", ()))]
+    """The names of a result's images. A cohort's results lack those that were `omitted`."""
+    names = [*IMAGES, *(name for name in EXTRA_IMAGES if name in report.get("extra_images", ()))]
+    return [name for name in names if name not in report.get("omitted", ())]
+
+
+def require_images(folder: Path, report: dict, names: Iterable[str]) -> None:
+    """Refuse a result that was saved without any of these images."""
+    if lacking := [name for name in names if name in report.get("omitted", ())]:
+        raise InputError(
+            f"The result in {str(folder)!r} was saved without {', '.join(lacking)}; "
+            "run cictm cohort again, with more in --keep."
+        )
 
 
 def has_page(report: dict) -> bool:
     """Results from before `extra_images` have none, so a file of that name beside them is the user's."""
-    return "extra_images" in report
+    return "extra_images" in report and "page" not in report.get("omitted", ())
 
 
 def _names(suffix: str, report: dict) -> list[str]:
     return [REPORT, AFFINE, *[PAGE] * has_page(report), *(f"{image}{suffix}" for image in images_of(report))]
+
+
+def is_whole(folder: Path, report: dict) -> bool:
+    """Whether every file of the result is still there, and none is empty."""
+    paths = [folder / name for name in _names(suffix_in(folder), report)]
+    return all(path.is_file() and path.stat().st_size for path in paths)
 
 
 def _result_in(folder: Path) -> list[str]:

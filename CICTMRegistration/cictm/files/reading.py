@@ -78,6 +78,12 @@ def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:
         return _loaded(stored, stored.dtype), stored.grid
 
 
+def read_grid(source: Source, role: str) -> Grid:
+    """Where an image's voxels lie (LPS mm), from its header."""
+    with _naming(source, role):
+        return _open(source).grid
+
+
 @contextmanager
 def _naming(source: Source, role: str) -> Iterator[None]:
     """Turn what goes wrong into one line about the source. Libraries' own words may quote headers, so they stay out."""

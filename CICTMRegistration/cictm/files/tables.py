@@ -71,6 +71,11 @@ def table_text(rows: Iterable[Sequence[str]], separator: str) -> str:
     return text.getvalue()
 
 
+def as_typed(cell: str) -> str:
+    """A cell without the apostrophe that `table_text` put before it."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def plain(name: str) -> str:
     """A column's name without letter case, spaces, punctuation or a unit in brackets."""
     return "".join(filter(str.isalnum, name.partition("(")[0].lower()))

@@ -16,6 +16,7 @@ class Scan(NamedTuple):
     image: Volume
     mask: Volume | None
     exclude: Volume | None
+    brain: Brain | None = None
 
     @staticmethod
     def read(image: Source, role: str, mask: Source | None = None, exclude: Source | None = None) -> Scan:
@@ -29,4 +30,8 @@ class Scan(NamedTuple):
 
     def preprocessed(self) -> Brain:
         """See `preprocess`."""
-        return preprocess(self.image, f"{self.role} scan", self.mask, self.exclude)
+        return self.brain or preprocess(self.image, f"{self.role} scan", self.mask, self.exclude)
+
+    def prepared(self) -> Scan:
+        """With its `brain`, so that it can be registered many times and is preprocessed once."""
+        return self._replace(brain=self.preprocessed())

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from cictm import colours
+from cictm import colours, pages
 from cictm.geometry import Volume
 from cictm.headlines import HEADLINES
 from cictm.results.picture import Column, Planes, Scale
@@ -60,9 +58,5 @@ def render(
     ]
     rows["The registration"] = columns
     figures = {name: report["quality"][key] for key, name in _FIGURES.items()}
-    template = jinja2.Template(
-        Path(__file__).with_name("page.html").read_text(encoding="utf-8"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return template.render(report=report, headline=HEADLINES[report["verdict"]], rows=rows, figures=figures)
+    headline = HEADLINES[report["verdict"]]
+    return pages.render("results/page.html", report=report, headline=headline, rows=rows, figures=figures)

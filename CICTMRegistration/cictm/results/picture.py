@@ -52,22 +52,40 @@ class Planes:
 
     def scan(self, title: str, sample: Sampler) -> Column:
         """In grey, windowed on the brain."""
-        values = self._values(sample)
-        low, high = np.percentile(values[self._inside] if self._inside.any() else values, (0.5, 99))
-        return Column(title, _address(np.clip((values - low) / (1.1 * (high - low) or 1), 0, 1)), None)
+        return Column(title, _address(self.grey(sample)), None)
 
     def map(self, title: str, sample: Sampler, scale: Scale) -> Column:
         """In colour, and black outside the registered region."""
-        values, stops = self._values(sample), np.linspace(scale.low, scale.high, len(scale.colours))
-        colours = np.stack([np.interp(values, stops, channel) for channel in np.transpose(scale.colours)], axis=-1)
-        return Column(title, _address(colours * self._inside[..., None]), scale)
+        return Column(title, _address(self.coloured(sample, scale)), scale)
 
-    def _values(self, sample: Sampler) -> np.ndarray:
+    def grey(self, sample: Sampler) -> np.ndarray:
+        """[row, column] from 0 to 1: the pixels of `scan`, with the planes one below the other."""
+        values = self.values(sample)
+        low, high = np.percentile(values[self._inside] if self._inside.any() else values, (0.5, 99))
+        return np.asarray(np.clip((values - low) / (1.1 * (high - low) or 1), 0, 1))
+
+    def coloured(self, sample: Sampler, scale: Scale) -> np.ndarray:
+        """[row, column, RGB] from 0 to 1: the pixels of `map`."""
+        values, stops = self.values(sample), np.linspace(scale.low, scale.high, len(scale.colours))
+        colours = np.stack([np.interp(values, stops, channel) for channel in np.transpose(scale.colours)], axis=-1)
+        return np.asarray(colours * self._inside[..., None])
+
+    def in_a_row(self, pixels: np.ndarray) -> np.ndarray:
+        """[row, column, RGB] pixels with the planes side by side instead."""
+        planes = np.split(pixels, np.cumsum([height for *_, height in _PLANES[:-1]]))
+        return np.hstack([np.pad(plane, [[(_WIDTH - len(plane)) // 2] * 2, (0, 0), (0, 0)]) for plane in planes])
+
+    def values(self, sample: Sampler) -> np.ndarray:
+        """[row, column]: what an image holds at the pixels."""
         return np.vstack([sample(grid).array[0] for grid in self._grids])
 
 
-def _address(pixels: np.ndarray) -> str:
-    """Rows of grey or RGB from 0 to 1, as a data URL."""
+def jpeg(pixels: np.ndarray) -> bytes:
+    """From rows of grey or RGB from 0 to 1."""
     content = io.BytesIO()
     Image.fromarray(np.uint8(255 * pixels)).save(content, "JPEG", quality=90, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return content.getvalue()
+
+
+def _address(pixels: np.ndarray) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg(pixels)).decode()}"

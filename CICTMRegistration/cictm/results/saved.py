@@ -39,6 +39,7 @@ def load(folder: str | os.PathLike[str]) -> Registration:
     """The result that `Registration.save` or `cictm register` wrote to a folder."""
     folder = as_path(folder)
     report = result_folder.readable_report(folder)
+    result_folder.require_images(folder, report, result_folder.IMAGES)
     suffix = result_folder.suffix_in(folder)
     try:
         images = {name: read_written(folder / f"{name}{suffix}") for name in result_folder.images_of(report)}

@@ -60,6 +60,8 @@ class Pyramid:
 
     def to(self, device: torch.device) -> Pyramid:
         """The same images on a device."""
+        if all(image.data.device == device for image in self.levels.values()):
+            return self
         return Pyramid({spacing: image.to(device) for spacing, image in self.levels.items()})
 
 

@@ -16,11 +16,11 @@ from cictm import resources
 from cictm import threads as thread_owner
 from cictm.devices import choose_device
 from cictm.errors import InputError, RunError
+from cictm.files import outputs
 from cictm.files.paths import as_path
 from cictm.files.whole import whole_file
 from cictm.network import Weights, load_weights
 from cictm.settings import Device
-from cictm_training import outputs
 from cictm_training.baselines import ICNet, VoxelMorph
 from cictm_training.evaluation import contenders, report
 from cictm_training.pictures.registration import five_columns, side_by_side

@@ -6,12 +6,12 @@ from statistics import mean, median, stdev
 from typing import Any, NamedTuple
 
 import cictm
+from cictm.files import outputs
 from cictm.network import Weights
 from cictm.relation import STIFFER_FOR_AN_AVERAGE
 from cictm.results import methods
-from cictm_training import outputs
-from cictm_training.cohort import PARTS
 from cictm_training.preparation.folder import Prepared
+from cictm_training.split import PARTS
 
 FORMAT = 1
 DOCUMENT, PAGE, PAIRS, CASE_FIGURE, COMPARISON_FIGURE = (

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cictm.files.whole import whole_file
-from cictm_training.cohort import PARTS
 from cictm_training.preparation.folder import Record
+from cictm_training.split import PARTS
 
 _SEXES = {"F": ("female", "#d95f02"), "M": ("male", "#1b75b0"), "": ("other or unknown", "#999999")}
 _MOST_SITES = 16

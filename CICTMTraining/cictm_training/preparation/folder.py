@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cictm.errors import InputError
-from cictm_training import outputs
+from cictm.files import outputs
 
 FORMAT = 1
 LIST, TABLE, FIGURE, SCANS = "prepared.json", "split.csv", "cohort.png", "prepared_scans"

@@ -15,16 +15,17 @@ import numpy as np
 from cictm import resources
 from cictm import threads as thread_owner
 from cictm.errors import InputError
+from cictm.files import outputs
 from cictm.files.paths import as_path
 from cictm.files.reading import read_image
 from cictm.geometry import Volume
+from cictm.listing import Entry, read_cohort
 from cictm.preprocessing import Brain, preprocess
 from cictm.results.verdict import BRAINLIKE
-from cictm_training import outputs
-from cictm_training.cohort import PARTS, Entry, read_cohort, split
 from cictm_training.pictures.cohort import draw_cohort
 from cictm_training.preparation import cache
 from cictm_training.preparation.folder import FIGURE, LIST, SCANS, TABLE, TEMPLATE_KEY, Prepared, Record, scan_file
+from cictm_training.split import PARTS, split
 
 _MOST_AT_ONCE = 16  # a whole head takes up to a gigabyte
 
@@ -54,6 +55,8 @@ def prepare(
     """
     source, folder = as_path(scans), as_path(output)
     entries = read_cohort(source)
+    for entry in entries:  # an ambiguous age or sex is refused before any work
+        _ = entry.age, entry.sex
     if source.resolve() == (folder / TABLE).resolve():
         raise InputError(f"This would overwrite the table {str(source)!r}; choose another output folder.")
     with outputs.claimed(folder, LIST, (TABLE, FIGURE)), thread_owner.limited_to(threads):

@@ -16,8 +16,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from cictm import threads as thread_owner
 from cictm.errors import InputError
+from cictm.files import outputs
 from cictm.network import load_weights, save_weights
-from cictm_training import outputs
 from cictm_training.training import validation
 from cictm_training.training.module import Learner
 from cictm_training.training.record import training_record

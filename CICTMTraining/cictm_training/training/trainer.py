@@ -18,10 +18,10 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from cictm import resources
 from cictm import threads as thread_owner
 from cictm.errors import InputError, RunError
+from cictm.files import outputs
 from cictm.files.paths import as_path
 from cictm.network import Weights, load_weights
 from cictm.settings import Device
-from cictm_training import outputs
 from cictm_training.preparation.folder import TEMPLATE_KEY, Prepared, scan_file
 from cictm_training.training.config import MODELS, Config, read_config
 from cictm_training.training.keeper import Keeper

@@ -1,14 +1,13 @@
-"""A cohort: which scans it has, from a table or a BIDS folder, and how its people are split."""
+"""Which scans a study has, and what is known about each: from a table or a BIDS folder."""
 
 from pathlib import Path
 
 from cictm.errors import InputError
-from cictm_training.cohort.bids import read_bids
-from cictm_training.cohort.entry import Entry
-from cictm_training.cohort.split import PARTS, split
-from cictm_training.cohort.table import read_table
+from cictm.listing.bids import read_bids
+from cictm.listing.entry import Entry
+from cictm.listing.table import read_table
 
-__all__ = ["PARTS", "Entry", "read_cohort", "split"]
+__all__ = ["Entry", "read_cohort"]
 
 
 def read_cohort(source: Path) -> list[Entry]:

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.terminal import FAILED, STOPPED, Threads, libraries_silenced, mask_option, running_a_command
+from cictm.commands.options import Threads, mask_option
+from cictm.commands.terminal import FAILED, STOPPED, running_a_command
+from cictm.files.silence import libraries_silenced
 
 _REGISTRATION_WAS = {
     "pass": "The registration passed its alignment checks.",

@@ -14,8 +14,8 @@ from cictm.files.whole import whole_file
 
 
 @contextmanager
-def claimed(folder: Path, marker: str, names: Iterable[str]) -> Iterator[None]:
-    """Make an output folder, and keep other runs out of it during the block.
+def claimed(folder: Path, marker: str, names: Iterable[str], *, wait: bool = False) -> Iterator[None]:
+    """Make an output folder, and keep other runs out of it during the block. With `wait`, they take turns.
 
     A command writes its `marker` file before any of its other `names`, so without that they are somebody else's.
     """
@@ -23,7 +23,7 @@ def claimed(folder: Path, marker: str, names: Iterable[str]) -> Iterator[None]:
         raise InputError(f"This would overwrite {str(folder / others[0])!r}; choose another output folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".cictm-lock", timeout=0).acquire()
+        lock = FileLock(folder / ".cictm-lock", timeout=-1 if wait else 0).acquire()
     except Timeout:
         raise InputError(f"Another run is writing to {str(folder)!r}; wait for it, or choose another folder.") from None
     except OSError as error:

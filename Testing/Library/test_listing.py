@@ -1,12 +1,9 @@
-"""Tables as people save them, BIDS folders, and the split."""
-
-import random
-from collections import Counter
+"""Tables as people save them, and BIDS folders."""
 
 import pytest
 
 from cictm import InputError
-from cictm_training.cohort import read_cohort, split
+from cictm.listing import read_cohort
 
 CLEAN = "image,subject,site,age,sex,labels\na/1.nii,P1,Köln,63.5,F,a/1_labels.nii\na/2.nii,P2,Oslo,,M,\n"
 
@@ -14,6 +11,10 @@ CLEAN = "image,subject,site,age,sex,labels\na/1.nii,P1,Köln,63.5,F,a/1_labels.n
 def read(folder, text):
     (folder / "scans.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     return read_cohort(folder / "scans.csv")
+
+
+def details(entries):
+    return [(entry, entry.age, entry.sex) for entry in entries]
 
 
 def test_a_clean_table(tmp_path):
@@ -37,7 +38,7 @@ def test_a_clean_table(tmp_path):
     ],
 )
 def test_other_ways_of_saving_it_give_the_same(tmp_path, text):
-    assert read(tmp_path, text) == read(tmp_path, CLEAN)
+    assert details(read(tmp_path, text)) == details(read(tmp_path, CLEAN))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_other_ways_of_saving_it_give_the_same(tmp_path, text):
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
-        read(tmp_path, text)
+        details(read(tmp_path, text))
 
 
 def test_one_person_is_recognised_under_several_spellings(tmp_path):
@@ -82,22 +83,3 @@ def test_a_bids_folder_gives_its_t1_scans_with_their_participants_details(tmp_pa
         *[("sub-01", 89, "F")] * 2,
         ("sub-02", None, ""),
     ]
-
-
-@pytest.mark.parametrize(
-    ("people", "sizes"), [(2851, [2280, 285, 286]), (133, [106, 13, 14]), (4, [2, 1, 1]), (1, [1, 0, 0])]
-)
-def test_the_split_has_the_papers_sizes_whatever_the_order_and_the_repeats(people, sizes):
-    names = [f"p{number}" for number in range(people)]
-    parts = split(names, {})
-    assert [Counter(parts.values())[part] for part in ("train", "validation", "test")] == sizes
-    assert split(random.Random(0).sample(names * 2, 2 * people), {}) == parts
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_nobody_changes_part_when_a_cohort_changes(seed):
-    chance, names = random.Random(seed), [f"p{number}" for number in range(60)]
-    earlier = split(chance.sample(names, chance.randint(1, 40)), {})
-    later = split(now := chance.sample(names, chance.randint(1, 60)), earlier)
-    assert later.items() >= earlier.items()
-    assert later.keys() == {*now, *earlier}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cictm.errors import InputError
@@ -20,21 +20,24 @@ _AGE = re.compile(rf"{_NUMBER}(?:\s*[-–]\s*{_NUMBER}|\+)?\s*(?:y|yrs?|years?)?
 
 @dataclass(frozen=True)
 class Entry:
-    """`name` is the image as the table gives it. `sex` is F, M or empty; `age` is in years."""
+    """`name` is the image as the table gives it. `place` names the row in errors.
+
+    `cells` holds the whole row: CICTM's own columns under their usual names, and the others as the header has them.
+    """
 
     name: str
     subject: str
     site: str
-    age: float | None
-    sex: str
     image: Path | None
     labels: Path | None
     mask: Path | None
     exclude: Path | None
+    place: str = field(compare=False)
+    cells: Mapping[str, str] = field(compare=False)
 
     @staticmethod
     def of(cells: Mapping[str, str], folder: Path, place: str) -> "Entry":
-        """From a row's cells by column name. Paths are relative to `folder`; `place` names the row in errors."""
+        """From a row's cells by column name. Paths are relative to `folder`."""
         given = {column: cell for column, cell in cells.items() if cell.lower() not in BLANKS}
         name = given.get("image", "").replace("\\", "/")
         in_name = re.search(r"(?:^|[/_])(sub-[^\W_]+)", name)
@@ -46,10 +49,21 @@ class Entry:
             name or place,
             given.get("subject") or (in_name[1] if in_name else name),
             given.get("site", ""),
-            _age(given["age"], place) if "age" in given else None,
-            _sex(given.get("sex", ""), place),
+            place=place,
+            cells=cells,
             **files,
         )
+
+    @property
+    def age(self) -> float | None:
+        """In years. An `InputError` if the cell is no age."""
+        cell = self.cells.get("age", "")
+        return None if cell.lower() in BLANKS else _age(cell, self.place)
+
+    @property
+    def sex(self) -> str:
+        """F, M or empty. An `InputError` if the cell is ambiguous."""
+        return _sex(self.cells.get("sex", ""), self.place)
 
     @property
     def person(self) -> str:

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from cictm_training.cohort.entry import Entry
-from cictm_training.cohort.table import rows_of
+from cictm.listing.entry import Entry
+from cictm.listing.table import rows_of
+
+_NOT_DETAILS = ("image", "subject", "labels", "mask", "exclude")
 
 
 def read_bids(folder: Path) -> list[Entry]:
-    """Age, sex and site come from participants.tsv, if it is there. The site is otherwise the folder's name."""
+    """The details come from participants.tsv, if it is there. Without a site there, it is the folder's name."""
     participants = folder / "participants.tsv"
     rows = rows_of(participants, "subject") if participants.exists() else ()
     details = {cells.get("subject", "").removeprefix("sub-"): (place, cells) for place, cells in rows}
@@ -17,7 +19,7 @@ def read_bids(folder: Path) -> list[Entry]:
             continue
         name = image.relative_to(folder)
         place, cells = details.get(name.parts[0].removeprefix("sub-"), ("", {}))
-        known = {column: cells[column] for column in ("site", "age", "sex") if column in cells}
+        known = {column: cell for column, cell in cells.items() if column not in _NOT_DETAILS}
         row = {"image": name.as_posix(), "subject": name.parts[0], "site": folder.resolve().name} | known
         entries.append(Entry.of(row, folder, place))
     return entries

@@ -1,11 +1,12 @@
 """Reading a table of scans as people save it."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 from cictm.errors import InputError
 from cictm.files import tables
-from cictm_training.cohort.entry import Entry
+from cictm.listing.entry import Entry
 
 # Other names for a column. Passing over "Subject ID" would let one person into two parts of the split.
 _ALIASES = {
@@ -22,7 +23,7 @@ def read_table(path: Path) -> list[Entry]:
 
 
 def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row that is not empty: words for where it is, and its cells by column, for the columns that CICTM knows.
+    """Each row that is not empty: words for where it is, and its cells by column.
 
     The header is the first row with the `required` column, whether commas, semicolons or tabs separate the cells.
     """
@@ -30,8 +31,10 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
     columns = _columns(table.header)
     if twice := [column for column in _COLUMNS if columns.count(column) > 1]:
         raise InputError(f"The table {str(path)!r} has more than one column for {twice[0]}; keep one.")
+    names = [column if column in _COLUMNS else cell for column, cell in zip(columns, table.header, strict=True)]
+    names = [f"{name} ({index + 1})" if name and name in names[:index] else name for index, name in enumerate(names)]
     for place, cells in table.rows:
-        yield place, {column: cell for column, cell in zip(columns, cells, strict=False) if column in _COLUMNS}
+        yield place, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
 
 
 def _columns(header: list[str]) -> list[str]:

@@ -1,0 +1,95 @@
+"""`cictm cohort` and `cictm template`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cictm
+from cictm.commands import options
+from cictm.commands.options import exclude_option, mask_option
+from cictm.commands.terminal import FAILED, RESUMABLE, count_lines, running_a_command
+from cictm.files.silence import libraries_silenced
+from cictm.settings import KEEPABLE
+
+_MOST_LISTED = 20
+
+Output = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
+
+
+def cohort(
+    scans: options.Scans,
+    fixed: options.Fixed,
+    output: Output,
+    keep: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help=f"The large files to write for each scan: all, or some of {', '.join(KEEPABLE)}. "
+            "cictm morphometry needs only log_jacobian.",
+        ),
+    ] = "all",
+    method: options.MethodOption = "refined",
+    scheduler: options.Scheduler = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(
+            metavar="I/N",
+            help="Do only the I-th of N parts, counting from 1, as one job of an array.",
+            rich_help_panel=options.ADVANCED,
+        ),
+    ] = None,
+    smoothness: options.Smoothness = 1.0,
+    weights: options.Weights = None,
+    device: options.DeviceOption = "auto",
+    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
+    moving_mask: Annotated[str | None, mask_option("moving")] = None,
+    fixed_exclude: Annotated[str | None, exclude_option("fixed")] = None,
+    moving_exclude: Annotated[str | None, exclude_option("moving")] = None,
+    initial: options.Initial = None,
+    threads: options.Threads = None,
+) -> None:
+    """Register every scan of a study to one fixed image.
+
+    The table may also have the columns subject, site, mask, exclude and any others. Paths are relative to it.
+
+    The output folder gets a result folder per scan, summary.csv, and gallery.html with the worst cases first.
+    A bad scan is listed with its reason and the rest go on. Running again does only what is missing, failed or changed,
+    and keeps what you wrote in the columns decision (include or exclude) and note of summary.csv.
+
+    Example: cictm cohort --scans scans.csv --fixed mni152 --output study
+
+    Exit status: 0 done, 2 input refused, 3 done but for scans that failed and have no decision, 1 anything else.
+    """
+    with running_a_command(RESUMABLE), libraries_silenced(), count_lines("scans") as progress:
+        done = cictm.cohort(
+            scans,
+            fixed,
+            output,
+            method,
+            keep=keep,
+            shard=shard,
+            scheduler=scheduler,
+            smoothness=smoothness,
+            weights=weights,
+            device=device,
+            threads=threads,
+            fixed_mask=fixed_mask,
+            moving_mask=moving_mask,
+            fixed_exclude=fixed_exclude,
+            moving_exclude=moving_exclude,
+            initial=initial,
+            progress=progress,
+        )
+    failed = [each for each in done.members if each.verdict in ("fail", "error") and not each.decision]
+    for member in failed[:_MOST_LISTED]:
+        typer.echo(f"{member.verdict}: {member.entry.name!r}. {' '.join(member.reasons)}")
+    counts = Counter(member.verdict for member in done.members)
+    typer.echo(f"In all: {', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}.")
+    typer.echo(f"Look through gallery.html in {typer.format_filename(output)}")
+    if failed:
+        raise typer.Exit(FAILED)
+
+
+COMMANDS = (cohort,)

@@ -1,0 +1,147 @@
+"""`cictm.cohort`: register every scan of a study to one fixed image."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cictm import threads as thread_owner
+from cictm.errors import InputError
+from cictm.files import folder as result_folder
+from cictm.files import outputs
+from cictm.files.paths import as_path
+from cictm.files.whole import check_writable, whole_file
+from cictm.files.writing import write_image
+from cictm.geometry import Grid
+from cictm.listing import Entry
+from cictm.preprocessing import Scan
+from cictm.progress import Counter
+from cictm.settings import KEEPABLE, Device, Method
+from cictm.studies import capacity, summary
+from cictm.studies.folder import FIXED, FIXED_MASK, GALLERY, PROBLEM, RECORD, RESULTS, SUMMARY, Cohort
+from cictm.studies.member import MemberTask
+from cictm.studies.plan import File, Plan
+from cictm.studies.workers import Problem, working
+
+_FILES = (SUMMARY, GALLERY, FIXED, FIXED_MASK)
+_BYTES_PER_NUMBER = 3.6  # compressed
+_log = logging.getLogger("cictm")
+
+
+def cohort(
+    scans: File,
+    fixed: File,
+    output: File,
+    method: Method = "refined",
+    *,
+    keep: str | Iterable[str] = "all",
+    shard: str | None = None,
+    scheduler: str | None = None,
+    smoothness: float = 1.0,
+    weights: File | None = None,
+    device: Device = "auto",
+    threads: int | None = None,
+    fixed_mask: File | None = None,
+    moving_mask: File | None = None,
+    fixed_exclude: File | None = None,
+    moving_exclude: File | None = None,
+    initial: File | None = None,
+    progress: Counter | None = None,
+) -> Cohort:
+    """Register each scan to `fixed`, into a folder of its own. Only what is missing, failed or changed is done.
+
+    Args:
+        scans: A table (CSV, TSV) with a column `image`, or a BIDS folder.
+        fixed: A path or "mni152".
+        output: The folder for the results, summary.csv and gallery.html.
+        keep: Which large files to write: "all", or some of forward, inverse, warped, log_jacobian, displacement, page.
+        shard: Such as "3/10", to do only the third of ten parts. They may run at once, into one folder.
+        scheduler: The address of a running dask scheduler. Without one, workers are started on this machine.
+        threads: The cores for those workers in all; by default as many as torch uses and this job was granted.
+        progress: Called at the start and after each scan with how many are done, and of how many.
+
+    The other options are those of `register`, as paths. The moving masks serve the rows that name none.
+
+    Raises:
+        InputError: If the table, the fixed scan, an option or the folder is refused. A bad scan is only listed.
+    """
+    omitted, folder = _omitted(keep), as_path(output).absolute()
+    plan = Plan.of(scans, method, smoothness, weights, device, threads, initial, moving_mask, moving_exclude)
+    places = list(plan.entries)[_part(shard)]
+    recipe = plan.recipe(fixed, fixed_mask, fixed_exclude)
+    check_writable(folder, f"The output folder {str(folder)!r}")
+    plan.check_apart(recipe, [folder / name for name in (RECORD, RESULTS, *_FILES)])
+    grids = capacity.sample_grids([plan.entries[place].image for place in places])
+    crew = capacity.crew_for(len(places), grids, threads, "cpu" if scheduler else device)
+    with thread_owner.limited_to(crew.workers * crew.threads):
+        fixed_scan = recipe.read_fixed()
+    task = MemberTask(recipe, recipe.made_with(fixed_scan), omitted)
+    reusable = {place for place in places if task.reusable(folder / place)}
+    unwritten = sum(not (folder / place / result_folder.REPORT).exists() for place in places)
+    needed = unwritten * _bytes_each(fixed_scan.image.grid, grids, omitted)
+    _log.info(capacity.check_disk(folder, needed, "free some space, or write fewer files with --keep"))
+    with outputs.claimed(folder, RECORD, _FILES, wait=True):
+        summary.rewrite(folder, plan.entries, task.made_with)
+        _write_fixed(fixed_scan, folder)
+    del fixed_scan
+
+    places.sort(key=lambda place: place not in reusable)  # the quick ones first, which keeps the time left true
+    jobs = [(plan.entries[place], folder / place) for place in places]
+    try:
+        if jobs:
+            _run(task, jobs, scheduler, crew, progress or (lambda done, total: None))
+    finally:
+        with outputs.claimed(folder, RECORD, _FILES, wait=True):
+            result = summary.rewrite(folder, plan.entries, task.made_with)
+    return result
+
+
+def _run(
+    task: MemberTask, jobs: list[tuple[Entry, Path]], scheduler: str | None, crew: capacity.Crew, progress: Counter
+) -> None:
+    registered = unchanged = 0
+    with working(scheduler, crew) as workers:
+        progress(0, len(jobs))
+        for done, (index, outcome) in enumerate(workers.each(task, jobs), start=1):
+            if isinstance(outcome, Problem):
+                jobs[index][1].mkdir(parents=True, exist_ok=True)
+                outputs.write_text(jobs[index][1] / PROBLEM, outcome.reason + "\n")
+            registered, unchanged = registered + (outcome is True), unchanged + (outcome is False)
+            progress(done, len(jobs))
+    _log.info(f"Registered now: {registered}. Up to date already: {unchanged}.")
+
+
+def _omitted(keep: str | Iterable[str]) -> list[str]:
+    """The files that `keep` does not name. One person's extra images go with the warped scan."""
+    given = re.findall(r"[^,\s]+", keep) if isinstance(keep, str) else keep
+    kept = {name.lower().removesuffix(".nii.gz").replace("report.html", "page") for name in given}
+    if not kept or not kept <= {"all", *KEEPABLE}:
+        raise InputError(f"The files to keep must be all, or some of {', '.join(KEEPABLE)}, not {keep!r}.")
+    omitted = [] if "all" in kept else [name for name in KEEPABLE if name not in kept]
+    return [*omitted, *result_folder.EXTRA_IMAGES] if "warped" in omitted else omitted
+
+
+def _part(shard: str | None) -> slice:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"The shard must be I/N with I from 1 to N, such as 3/10, not {shard!r}.")
+    return slice(int(match[1]) - 1, None, int(match[2]))
+
+
+def _bytes_each(fixed: Grid, moving: Sequence[Grid], omitted: list[str]) -> float:
+    """What a result takes on disk, for scans on such grids."""
+    numbers = dict.fromkeys(("warped", "log_jacobian", "displacement"), np.prod(fixed.shape))
+    numbers["forward"] = 3 * np.prod(fixed.field_grid().shape)
+    numbers["inverse"] = 3 * np.mean([np.prod(grid.field_grid().shape) for grid in moving or [fixed]])
+    return float(1e6 + _BYTES_PER_NUMBER * sum(count for name, count in numbers.items() if name not in omitted))
+
+
+def _write_fixed(scan: Scan, folder: Path) -> None:
+    """The fixed brain and its mask, on the grid of the results' maps."""
+    grid = scan.image.grid.without_shear()
+    inside = scan.preprocessed().mask.on(grid).array > 0.5
+    for name, voxels in ((FIXED, scan.image.on(grid).array * inside), (FIXED_MASK, inside.astype(np.uint8))):
+        with whole_file(folder / name) as file:
+            write_image(voxels, grid, file, name)

@@ -1,0 +1,66 @@
+"""What a worker does for one scan of a cohort."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from cictm import colours
+from cictm.files import folder as result_folder
+from cictm.files import outputs
+from cictm.files.whole import whole_file
+from cictm.listing import Entry
+from cictm.results import Registration
+from cictm.results.computed import Computed
+from cictm.results.picture import Planes, Scale, jpeg
+from cictm.studies.folder import PREVIEW, PROBLEM
+from cictm.studies.recipe import Recipe, fingerprint, read_entry
+
+
+@dataclass(frozen=True)
+class MemberTask:
+    """`omitted` are the files that the user does not want."""
+
+    recipe: Recipe
+    made_with: dict[str, Any]
+    omitted: list[str]
+
+    def __call__(self, job: tuple[Entry, Path]) -> bool:
+        """Register a scan into its folder, unless that holds the result already. True if it did."""
+        entry, folder = job
+        moving = read_entry(entry)
+        scan = fingerprint(moving)
+        with outputs.claimed(folder, result_folder.REPORT, (), wait=True):
+            result_folder.tidy(folder)
+            earlier = self.reusable(folder)
+            is_new = earlier is None or earlier.get("scan_sha256") != scan
+            if is_new:
+                computed = self.recipe.register(moving, self.made_with)
+                result = Registration(computed.alignment.solved.transforms, computed)
+                result.report.update(made_with=self.made_with, scan_sha256=scan, omitted=self.omitted)
+                with whole_file(folder / PREVIEW) as file:
+                    file.write(_preview(computed))
+                result.save(folder)
+            (folder / PROBLEM).unlink(missing_ok=True)
+        return is_new
+
+    def reusable(self, folder: Path) -> dict[str, Any] | None:
+        """The report in a scan's folder, if it has every wanted file, made in this way. The scan may have changed."""
+        report = result_folder.read_report(folder)
+        if report is None or report.get("made_with") != self.made_with or set(report["omitted"]) - set(self.omitted):
+            return None
+        return report if result_folder.is_whole(folder, report) and (folder / PREVIEW).exists() else None
+
+
+def _preview(computed: Computed) -> bytes:
+    """The warped scan with the fixed brain's outline, above the log-Jacobian, each in three planes."""
+    review = computed.review
+    planes = Planes(review.fixed.pose.matrix, review.registered)
+    warped = np.repeat(planes.grey(partial(review.forward.pull, computed.scans[1]))[..., None], 3, axis=2)
+    brain = planes.values(review.fixed.mask.on) > 0.5
+    warped[brain & ~ndimage.binary_erosion(brain)] = 1, 0.85, 0
+    volume = planes.coloured(review.log_jacobian, Scale(colours.LOG_JACOBIAN, -1, 1, ""))
+    return jpeg(np.vstack([planes.in_a_row(pixels) for pixels in (warped, volume)]))

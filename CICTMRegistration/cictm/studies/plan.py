@@ -1,0 +1,75 @@
+"""A study's scans and options, checked before any work starts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cictm.errors import InputError
+from cictm.files.paths import as_path
+from cictm.files.reading import path_of
+from cictm.listing import Entry, read_cohort
+from cictm.settings import Device, Method, Settings, kind_of_weights
+from cictm.studies.folder import place_of
+from cictm.studies.recipe import Recipe
+
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`entries` are in the table's order, by their `place_of`. Paths are absolute, since workers run elsewhere."""
+
+    source: Path
+    entries: dict[str, Entry]
+    settings: Settings
+    weights: Path | None
+    initial: Path | None
+
+    @staticmethod
+    def of(
+        scans: File,
+        method: Method,
+        smoothness: float,
+        weights: File | None,
+        device: Device,
+        threads: int | None,
+        initial: File | None,
+        mask: File | None,
+        exclude: File | None,
+    ) -> "Plan":
+        """From the options of `cictm.cohort`. The `mask` and `exclude` serve the rows that name none."""
+        settings = Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
+        source, entries = as_path(scans).absolute(), dict[str, Entry]()
+        for entry in read_cohort(source):
+            entry = replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
+            first = entries.setdefault(place_of(entry), entry)
+            if first is not entry and (entry.image is None or first.cells == entry.cells):
+                continue
+            if first is not entry:
+                raise InputError(f"The image {entry.name!r} is in {first.place} and again in {entry.place}; keep one.")
+        own = _file(weights) if settings.weights == "file" else None
+        return Plan(source, entries, replace(settings, threads=None), own, _file(initial))
+
+    def recipe(self, fixed: File, mask: File | None = None, exclude: File | None = None) -> Recipe:
+        """For this `fixed` image, with its masks."""
+        image = _file(fixed)
+        if image is None:
+            raise InputError("The fixed scan of a study must be a file, or mni152.")
+        return Recipe(self.settings, self.weights, self.initial, image, _file(mask), _file(exclude))
+
+    def check_apart(self, recipe: Recipe, written: Sequence[Path]) -> None:
+        """Refuse to write files or folders that are, or hold, one of the inputs."""
+        inputs = [self.source, recipe.fixed, recipe.fixed_mask, recipe.fixed_exclude, self.weights, self.initial]
+        inputs += [
+            path for each in self.entries.values() for path in (each.image, each.mask, each.exclude, each.labels)
+        ]
+        targets = [path.resolve() for path in written if path.exists()]
+        for path in filter(os.path.exists, filter(None, inputs)) if targets else ():
+            if any(map(path.resolve().is_relative_to, targets)):
+                raise InputError(f"The results would overwrite the input {str(path)!r}; choose another output folder.")
+
+
+def _file(given: File | None) -> Path | None:
+    path = path_of(given)
+    return path and path.absolute()

@@ -1,0 +1,94 @@
+"""How every scan of a study is registered, and fingerprints that tell whether that, or a scan, has changed."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cictm
+from cictm.errors import InputError, RunError
+from cictm.files.silence import libraries_silenced
+from cictm.files.transforms import read_start
+from cictm.geometry import Volume
+from cictm.listing import Entry
+from cictm.network import bundled_anatomy
+from cictm.pipeline import compute, weights_for
+from cictm.preprocessing import Scan
+from cictm.results.computed import Computed
+from cictm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `cictm.register` that a study's scans share. Paths are absolute."""
+
+    settings: Settings
+    weights: Path | None
+    initial: Path | None
+    fixed: Path
+    fixed_mask: Path | None = None
+    fixed_exclude: Path | None = None
+
+    def read_fixed(self) -> Scan:
+        """Preprocessed too."""
+        with libraries_silenced():
+            return Scan.read(self.fixed, "fixed", self.fixed_mask, self.fixed_exclude).prepared()
+
+    def made_with(self, fixed: Scan) -> dict[str, Any]:
+        """All that a result depends on, but for its own scan. The device and the threads change only the rounding."""
+        settings, trained = self.settings, weights_for(self.settings, self.weights)
+        return {
+            "fixed": fingerprint(fixed),
+            "method": settings.method,
+            "smoothness": float(settings.smoothness),
+            "weights": trained and trained.sha256,
+            "anatomy": bundled_anatomy().sha256 if settings.uses_features else None,
+            "initial": self.initial and read_start(self.initial).tolist(),
+            "version": cictm.__version__,
+        }
+
+    def register(self, moving: Scan, made_with: dict[str, Any]) -> Computed:
+        """On a worker, which prepares the fixed scan only the first time. `made_with` is what the caller found."""
+        fixed = _prepared(self, json.dumps(made_with))
+        return compute((lambda: fixed, lambda: moving), self.settings, self.weights, self.initial)
+
+
+@lru_cache(maxsize=1)
+def _prepared(recipe: Recipe, made_with: str) -> Scan:
+    try:
+        fixed = recipe.read_fixed()
+        found = recipe.made_with(fixed)
+    except InputError as error:
+        raise RunError(f"A worker does not see the same files as this machine. {error}") from None
+    if differing := [name for name, value in json.loads(made_with).items() if found.get(name) != value]:
+        raise RunError(f"A worker has not the same {' and '.join(differing)} as this run began with.")
+    return fixed
+
+
+def read_entry(entry: Entry) -> Scan:
+    """A study's scan, with its masks."""
+    if entry.image is None:
+        raise InputError("The row names no image.")
+    with libraries_silenced():
+        return Scan.read(entry.image, "moving", entry.mask, entry.exclude)
+
+
+def fingerprint(scan: Scan) -> str:
+    """Of the voxels and their places, in the image and its masks. Nothing else in a file matters."""
+    return _digest((scan.image, scan.mask, scan.exclude))
+
+
+def _digest(volumes: Iterable[Volume | None]) -> str:
+    digest = hashlib.sha256()
+    for volume in volumes:
+        if volume is not None:
+            digest.update(np.array(volume.grid.shape).tobytes())
+            digest.update((np.round(volume.grid.matrix, 6) + 0.0).tobytes())  # machines differ in the last bit
+            digest.update(volume.array.data)
+        digest.update(b"|")
+    return digest.hexdigest()

@@ -1,0 +1,155 @@
+"""Running one task per scan on dask workers, so that a bad scan or a dead worker costs only that scan."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+import dask
+import torch
+from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+
+from cictm import threads as thread_owner
+from cictm.errors import InputError, RunError
+from cictm.studies.capacity import Crew
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_CONNECT_SECONDS = 20
+_ONE_TASK_AT_A_TIME = threading.Lock()  # the thread count belongs to the process
+_QUIET = {
+    "distributed.scheduler.allowed-failures": 1,
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+_log = logging.getLogger("cictm")
+
+
+class Problem(NamedTuple):
+    """Why a scan has no result, in one line."""
+
+    reason: str
+
+
+class Workers:
+    """Get one from `working`."""
+
+    def __init__(self, client: Client, threads: int | None) -> None:
+        self._client, self._threads = client, threads
+
+    def each(self, task: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[tuple[int, Outcome | Problem]]:
+        """Each item's index and what `task` made of it, as they finish. Both are pickled, so paths must be absolute.
+
+        A `RunError` or an `OSError` in a task, as from a full disk, ends the run. Any other error is a `Problem`.
+        """
+        suspects = []
+        for index, outcome in self._run(task, dict(enumerate(items))):
+            if isinstance(outcome, KilledWorker):
+                suspects.append(index)
+            else:
+                yield index, outcome
+        for index in suspects:  # alone, since a neighbour may have killed the worker or taken the memory
+            ((_, outcome),) = self._run(task, {index: items[index]})
+            died = Problem("The worker died on this scan each time, perhaps for lack of memory.")
+            yield index, died if isinstance(outcome, KilledWorker) else outcome
+
+    def _run(self, task: Callable[[Item], Any], items: dict[int, Item]) -> Iterator[tuple[int, Any]]:
+        indices = {
+            self._client.submit(_Attempt(task, item, self._threads), pure=False): index for index, item in items.items()
+        }
+        for future in as_completed(list(indices), loop=self._client.loop):
+            try:
+                outcome = future.result()
+            except KilledWorker as death:
+                outcome = death
+            except CancelledError:
+                raise RunError("The scheduler was lost. Give the same command again to go on.") from None
+            except ImportError:
+                raise RunError("A worker lacks CICTM or a package that it needs; install the same as here.") from None
+            future.release()
+            yield indices.pop(future), outcome
+
+
+class _Attempt:
+    """Not a tuple or a partial, whose content dask would search for its own keys, and write into its logs."""
+
+    def __init__(self, task: Callable[[Any], Any], item: Any, threads: int | None) -> None:
+        self._task, self._item, self._threads = task, item, threads
+
+    def __call__(self) -> Any:
+        worker = get_worker()
+        with _ONE_TASK_AT_A_TIME, thread_owner.limited_to(self._threads or worker.state.nthreads):
+            try:
+                if isinstance(worker.name, int) and torch.cuda.device_count() > 1:
+                    torch.cuda.set_device(worker.name % torch.cuda.device_count())
+                return self._task(self._item)
+            except InputError as error:
+                return Problem(str(error))
+            except MemoryError:
+                return Problem("There is not enough memory for this scan.")
+            except (RunError, OSError):
+                raise
+            except Exception as error:  # whatever one odd scan provokes must not cost the hours that the others take
+                return Problem(f"The scan could not be processed ({type(error).__name__}).")
+
+
+@contextmanager
+def working(scheduler: str | None, crew: Crew) -> Iterator[Workers]:
+    """The workers of a running `scheduler`, or else a `crew` of new ones on this machine, until the block ends."""
+    with ExitStack() as stack:
+        if scheduler is None:
+            _log.info(f"Workers: {crew.workers}. Cores for each: {crew.threads}.")
+            address = stack.enter_context(_local_cluster(crew))
+        try:
+            client = stack.enter_context(Client(scheduler or address, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError):
+            raise InputError(f"No dask scheduler answers at {scheduler!r}.") from None
+        if not client.nthreads():
+            _log.info("Waiting for workers to join the scheduler.")
+        yield Workers(client, None if scheduler else crew.threads)
+
+
+@contextmanager
+def _local_cluster(crew: Crew) -> Iterator[LocalCluster]:
+    """On the loopback address, and with keys of its own, or any user of this machine could have it run their code."""
+    libraries = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), crew.threads)
+    # Each scan reuses the memory of the last. dask's own choice returns it at once, and pays in page faults.
+    memory = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**29}
+    with (
+        _hidden_from_workers(),
+        dask.config.set(_QUIET | {"distributed.nanny.pre-spawn-environ": libraries | memory}),
+        LocalCluster(
+            n_workers=crew.workers,
+            threads_per_worker=1,
+            memory_limit=0,  # a worker that dask has paused would wait for ever
+            host="127.0.0.1",
+            security=True,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def _hidden_from_workers() -> Iterator[None]:
+    """A new process would run the caller's script again. And dask leaves its workers' environment in the caller's."""
+    main, environment = sys.modules["__main__"], dict(os.environ)
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
