@@ -24,7 +24,7 @@ class Relation(NamedTuple):
     """`pattern` and `polarity` are the `Agreement` from which the two findings follow.
 
     `drift_mm` is how far, on average over the brain, the affine departs from a rigid motion. `has_average` says that
-    one of the two is as like the template as only averaged or normalised brains are.
+    one of the two is a study's template, or as like MNI152 as only averaged or normalised brains are.
     """
 
     same_person: bool
@@ -53,10 +53,11 @@ def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
     both_t1 = fixed.appearance.kind == moving.appearance.kind == "t1"
     differ = found.polarity < (_POLARITY_OF_ONE_IN_T1 if both_t1 else _POLARITY_OF_ONE)
     least = _IN_TWO_CONTRASTS if differ else _IN_ONE_CONTRAST
-    has_average = max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE
+    marked = fixed.is_average or moving.is_average
+    has_average = marked or max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE
     if has_average:
         least = _IN_TEMPLATE_SPACE
-    same = found.pattern > least
+    same = found.pattern > least and not marked  # a template of a few people has the pattern of each
     if not same:
         differ = found.polarity < _POLARITY_OF_TWO and not both_t1
     strain = affine[:3, :3] - nearest_orthogonal(affine[:3, :3])

@@ -92,4 +92,52 @@ def cohort(
         raise typer.Exit(FAILED)
 
 
-COMMANDS = (cohort,)
+def template(
+    scans: options.Scans,
+    output: Output,
+    rounds: Annotated[
+        int, typer.Option(metavar="N", help="How often to register all scans and average them again.")
+    ] = 4,
+    method: options.MethodOption = "refined",
+    scheduler: options.Scheduler = None,
+    smoothness: options.Smoothness = 1.0,
+    weights: options.Weights = None,
+    device: options.DeviceOption = "auto",
+    moving_mask: Annotated[str | None, mask_option("moving")] = None,
+    moving_exclude: Annotated[str | None, exclude_option("moving")] = None,
+    threads: options.Threads = None,
+) -> None:
+    """Build an average brain with the mean size and shape of a study's scans, to use as the fixed image.
+
+    The table is as for cictm cohort. Each person counts once. A bad scan is left out, and named with its reason.
+
+    Example: cictm template --scans scans.csv --output average
+
+    Exit status: 0 done, 2 input refused, 1 anything else.
+    """
+    with running_a_command(RESUMABLE), libraries_silenced(), count_lines("registrations") as progress:
+        image, report = cictm.template(
+            scans,
+            output,
+            method,
+            rounds=rounds,
+            scheduler=scheduler,
+            smoothness=smoothness,
+            weights=weights,
+            device=device,
+            threads=threads,
+            moving_mask=moving_mask,
+            moving_exclude=moving_exclude,
+            progress=progress,
+        )
+    for name, reason in report["left_out"].items():
+        typer.echo(f"Left out {name!r}: {reason}")
+    first, *_, last = report["rounds"]
+    typer.echo(
+        f"Averaged {last['scans']} scans. The sharpness is {last['sharpness']:.1f}, against {first['sharpness']:.1f} "
+        f"for the affine average. The last round undid a mean warp of {last['mean_warp_mm']:.2f} mm."
+    )
+    typer.echo(f"The template is {typer.format_filename(image)}; look at template.html beside it.")
+
+
+COMMANDS = (cohort, template)

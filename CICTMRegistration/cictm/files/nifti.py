@@ -3,6 +3,7 @@
 nibabel decodes the header, but does not load the image: it would repair the header on a guess, and log what it found.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -14,6 +15,7 @@ from cictm.files.stored import Stored, from_block, rescaled_type, start_of
 from cictm.geometry import Grid
 from cictm.geometry.affines import RAS_TO_LPS, affine
 
+AVERAGE = "CICTM average"  # the intent name of a study's template
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _LAST_FORM_CODE = 5
 
@@ -24,7 +26,8 @@ def read_single(path: Path) -> Stored:
     header = _decode(start)
     grid, dtype = _describe(header)
     skip = max(header.get_data_offset(), header.single_vox_offset)  # some writers leave it at 0
-    return _rescaled(from_block(path, 0, dtype, grid, compression, skip), header)
+    stored = _rescaled(from_block(path, 0, dtype, grid, compression, skip), header)
+    return replace(stored, is_average=header["intent_name"].item() == AVERAGE.encode())
 
 
 def read_pair(path: Path) -> Stored:

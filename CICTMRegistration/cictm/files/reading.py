@@ -58,6 +58,11 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
     Voxels that are NaN or infinite take the image's lowest value, or 0 in a mask. `role`, such as "fixed scan", names
     the image in errors.
     """
+    return read_scan(source, role, is_mask=is_mask)[0]
+
+
+def read_scan(source: Source, role: str, *, is_mask: bool = False) -> tuple[Volume, bool]:
+    """The same, and whether it is marked as a study's template."""
     with _naming(source, role):
         stored = _open(source)
         voxels = _loaded(stored, np.dtype(np.float32))
@@ -65,7 +70,7 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
             _replace_non_finite(voxels, is_mask)
         if not is_mask and voxels.min() == voxels.max():
             raise InputError("is empty: every voxel has the same value")
-    return Volume.from_array(voxels, stored.grid)
+    return Volume.from_array(voxels, stored.grid), stored.is_average
 
 
 def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:
@@ -125,7 +130,8 @@ def _from_itk(image: sitk.Image) -> Stored:
     view = sitk.GetArrayViewFromImage(image)
     if view.dtype.kind not in "uif":
         raise InputError(limits.NOT_REAL)
-    return Stored(grid, view.dtype, view.reshape(grid.shape))
+    marked = image.HasMetaDataKey("intent_name") and image.GetMetaData("intent_name") == nifti.AVERAGE
+    return Stored(grid, view.dtype, view.reshape(grid.shape), marked)
 
 
 def _loaded(stored: Stored, dtype: np.dtype) -> np.ndarray:

@@ -20,11 +20,15 @@ _CHUNK = 2**20
 
 @dataclass(frozen=True)
 class Stored:
-    """`slices` gives, once, a [y, x] array for each z of `grid` (LPS mm). `dtype` holds all their values."""
+    """`slices` gives, once, a [y, x] array for each z of `grid` (LPS mm). `dtype` holds all their values.
+
+    `is_average` says that the header marks the image as a study's template.
+    """
 
     grid: Grid
     dtype: np.dtype
     slices: Iterable[np.ndarray]
+    is_average: bool = False
 
 
 def from_block(path: Path, offset: int, dtype: np.dtype, grid: Grid, compression: Compression, skip: int = 0) -> Stored:

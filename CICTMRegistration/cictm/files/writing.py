@@ -29,12 +29,12 @@ def write_nifti(volume: Volume, path: Path, dtype: type = np.float32) -> None:
 
 
 def write_image(
-    voxels: np.ndarray, grid: Grid, file: BinaryIO, name: str, fields: Mapping[str, str] | None = None
+    voxels: np.ndarray, grid: Grid, file: BinaryIO, name: str, fields: Mapping[str, str] | None = None, intent: str = ""
 ) -> None:
     """Write [z, y, x] voxels in their own type, on a grid without shear (LPS mm), in the format that `name` ends in.
 
-    A NRRD also takes [z, y, x, layer] voxels, and `fields` for its header. ITK's writers are not used, because they
-    take only a path, and cannot open every one.
+    A NRRD also takes [z, y, x, layer] voxels, and `fields` for its header; a NIfTI takes the name of an `intent`.
+    ITK's writers are not used, because they take only a path, and cannot open every one.
     """
     voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("<"))
     if name.lower().endswith(".nrrd"):
@@ -45,7 +45,7 @@ def write_image(
         file.write(_meta_header(voxels, grid).encode())
         file.write(voxels.data)
     else:
-        _write_nifti(voxels[None], grid, file, name)
+        _write_nifti(voxels[None], grid, file, name, intent)
 
 
 def read_written(path: Path) -> Volume:
@@ -101,11 +101,10 @@ def _as_named(file: BinaryIO, name: str, mode: str) -> AbstractContextManager[An
     return _gzip(file, mode) if name.lower().endswith(".gz") else nullcontext(file)
 
 
-def _write_nifti(channels: np.ndarray, grid: Grid, file: BinaryIO, name: str) -> None:
+def _write_nifti(channels: np.ndarray, grid: Grid, file: BinaryIO, name: str, intent: str = "") -> None:
     array = channels.T
     image = nib.Nifti1Image(array[..., 0] if len(channels) == 1 else array[..., None, :], None, dtype=array.dtype)
-    if len(channels) > 1:
-        image.header.set_intent("vector")
+    image.header.set_intent("vector" if len(channels) > 1 else "none", name=intent)
     image.set_qform(RAS_TO_LPS @ grid.matrix, code="scanner")
     image.set_sform(RAS_TO_LPS @ grid.matrix, code="scanner")
     image.header.set_xyzt_units("mm")

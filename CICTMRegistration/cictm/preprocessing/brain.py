@@ -29,6 +29,7 @@ class Brain:
     pose: Pose
     appearance: Appearance
     excluded: Volume | None  # 0 or 1, on the mask's grid and within the mask
+    is_average: bool = False  # its file says so
 
     def without_surroundings(self) -> "Brain":
         """Missing outside the mask, so that two masks' edges, which never quite agree, do not pull on each other."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from cictm.files.reading import Source, read_image
+from cictm.files.reading import Source, read_image, read_scan
 from cictm.geometry import Volume
 from cictm.preprocessing.brain import Brain, preprocess
 
@@ -16,6 +17,7 @@ class Scan(NamedTuple):
     image: Volume
     mask: Volume | None
     exclude: Volume | None
+    is_average: bool = False
     brain: Brain | None = None
 
     @staticmethod
@@ -25,12 +27,14 @@ class Scan(NamedTuple):
         def read_mask(source: Source | None, kind: str) -> Volume | None:
             return None if source is None else read_image(source, f"{role} {kind}", is_mask=True)
 
-        volume = read_image(image, f"{role} scan")
-        return Scan(role, volume, read_mask(mask, "mask"), read_mask(exclude, "exclusion mask"))
+        volume, is_average = read_scan(image, f"{role} scan")
+        return Scan(role, volume, read_mask(mask, "mask"), read_mask(exclude, "exclusion mask"), is_average)
 
     def preprocessed(self) -> Brain:
         """See `preprocess`."""
-        return self.brain or preprocess(self.image, f"{self.role} scan", self.mask, self.exclude)
+        if self.brain:
+            return self.brain
+        return replace(preprocess(self.image, f"{self.role} scan", self.mask, self.exclude), is_average=self.is_average)
 
     def prepared(self) -> Scan:
         """With its `brain`, so that it can be registered many times and is preprocessed once."""

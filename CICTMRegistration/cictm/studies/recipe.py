@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +13,6 @@ import cictm
 from cictm.errors import InputError, RunError
 from cictm.files.silence import libraries_silenced
 from cictm.files.transforms import read_start
-from cictm.geometry import Volume
 from cictm.listing import Entry
 from cictm.network import bundled_anatomy
 from cictm.pipeline import compute, weights_for
@@ -79,13 +77,9 @@ def read_entry(entry: Entry) -> Scan:
 
 
 def fingerprint(scan: Scan) -> str:
-    """Of the voxels and their places, in the image and its masks. Nothing else in a file matters."""
-    return _digest((scan.image, scan.mask, scan.exclude))
-
-
-def _digest(volumes: Iterable[Volume | None]) -> str:
-    digest = hashlib.sha256()
-    for volume in volumes:
+    """Of all that was read of the image and its masks, whatever format they were in."""
+    digest = hashlib.sha256(b"average" * scan.is_average)
+    for volume in (scan.image, scan.mask, scan.exclude):
         if volume is not None:
             digest.update(np.array(volume.grid.shape).tobytes())
             digest.update((np.round(volume.grid.matrix, 6) + 0.0).tobytes())  # machines differ in the last bit

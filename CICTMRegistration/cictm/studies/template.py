@@ -1,0 +1,149 @@
+"""`cictm.template`: an average brain that has the mean size and shape of a study's scans."""
+
+import json
+import logging
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cictm
+from cictm import pages, resources
+from cictm import threads as thread_owner
+from cictm.errors import InputError
+from cictm.files import outputs
+from cictm.files.paths import as_path
+from cictm.files.whole import whole_files
+from cictm.files.writing import read_written, write_image
+from cictm.listing import Entry
+from cictm.pipeline import weights_for
+from cictm.progress import Counter
+from cictm.results.picture import Planes
+from cictm.settings import Device, Method
+from cictm.studies import capacity
+from cictm.studies.plan import File, Plan
+from cictm.studies.recipe import fingerprint, read_entry
+from cictm.studies.rounds import Member, Round, check_enough, linear_only, run_round
+from cictm.studies.workers import Problem, Workers, working
+
+KIND, FORMAT = "template", 1
+IMAGE, MASK, LINEAR = "template.nii.gz", "template_mask.nii.gz", "affine_average.nii.gz"
+PAGE, REPORT = "template.html", "template.json"
+MOST_ROUNDS = 20
+_FILES = (IMAGE, MASK, LINEAR, PAGE, REPORT)
+_WORK = ".cictm-rounds"
+_log = logging.getLogger("cictm")
+
+
+class Template(NamedTuple):
+    """`image` is the template's file, to give as `fixed`. `report` is the content of template.json."""
+
+    image: Path
+    report: dict[str, Any]
+
+
+def template(
+    scans: File,
+    output: File,
+    method: Method = "refined",
+    *,
+    rounds: int = 4,
+    scheduler: str | None = None,
+    smoothness: float = 1.0,
+    weights: File | None = None,
+    device: Device = "auto",
+    threads: int | None = None,
+    moving_mask: File | None = None,
+    moving_exclude: File | None = None,
+    progress: Counter | None = None,
+) -> Template:
+    """Build a study's template, on the grid of MNI152 and turned as that is. A stopped run goes on from its last round.
+
+    It starts as the affine average. In each of the `rounds`, all scans are registered to it and averaged, and their
+    mean warp is undone. The other arguments are those of `cohort`; `progress` counts the registrations of all rounds.
+
+    Raises:
+        InputError: If the table, an option or the folder is refused, or too few scans are usable.
+    """
+    if not (isinstance(rounds, int) and 1 <= rounds <= MOST_ROUNDS):
+        raise InputError(f"The number of rounds must be a whole number from 1 to {MOST_ROUNDS}, not {rounds!r}.")
+    plan = Plan.of(scans, method, smoothness, weights, device, threads, None, moving_mask, moving_exclude)
+    folder, trained = as_path(output).absolute(), weights_for(plan.settings, plan.weights)
+    check_enough(len(plan.entries), {})
+    plan.check_apart(plan.recipe(resources.TEMPLATE), [folder / name for name in (*_FILES, _WORK)])
+    grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
+    crew = capacity.crew_for(len(plan.entries), grids, threads, "cpu" if scheduler else device)
+    if (folder / REPORT).exists():
+        outputs.read_document(folder / REPORT, KIND, FORMAT)
+    with (
+        outputs.claimed(folder, _WORK if (folder / _WORK).exists() else REPORT, _FILES),
+        thread_owner.limited_to(crew.workers * crew.threads),
+    ):
+        (folder / _WORK).mkdir(exist_ok=True)
+        with working(scheduler, crew) as workers:
+            done, left_out = _iterated(plan, rounds, workers, folder / _WORK, progress or (lambda done, total: None))
+        names = [entry.name for entry in plan.entries.values()]
+        report = {
+            "kind": KIND,
+            "format": FORMAT,
+            "used": [name for name in names if name not in left_out],
+            "left_out": {name: left_out[name] for name in names if name in left_out},
+            "doubts": {name: done[-1].doubts[name] for name in names if name in done[-1].doubts},
+            "rounds": [each.figures for each in done],
+            "settings": asdict(plan.settings),
+            "weights_sha256": trained and trained.sha256,
+            "version": cictm.__version__,
+        }
+        _write(folder, done[-1].image, done[0].image, report)
+        shutil.rmtree(folder / _WORK)
+    return Template(folder / IMAGE, report)
+
+
+def _iterated(
+    plan: Plan, rounds: int, workers: Workers, work: Path, progress: Counter
+) -> tuple[list[Round], dict[str, str]]:
+    """The affine round and the others, and why scans were left out. One that fails in a round stays out."""
+    entries = list(plan.entries.values())
+    found = dict(workers.each(_fingerprint_of, entries))
+    members, left_out, counted = [], {}, 0
+    for index, entry in enumerate(entries):
+        if isinstance(outcome := found[index], Problem):
+            left_out[entry.name] = outcome.reason
+        else:
+            members.append(Member(entry, outcome))
+    check_enough(len(members), left_out)
+
+    def count(more: int) -> None:
+        nonlocal counted
+        counted += more
+        progress(counted, total)
+
+    done: list[Round] = []
+    for remaining in range(rounds + 1, 0, -1):
+        total = counted + remaining * len(members)
+        count(0)
+        recipe = plan.recipe(done[-1].image) if done else linear_only(plan.recipe(resources.TEMPLATE))
+        done.append(run_round(recipe, members, workers, work, count))
+        left_out |= done[-1].left_out
+        members = [member for member in members if member.entry.name not in left_out]
+    return done, left_out
+
+
+def _fingerprint_of(entry: Entry) -> str:
+    return fingerprint(read_entry(entry))
+
+
+def _write(folder: Path, last: Path, first: Path, report: dict[str, Any]) -> None:
+    """From the averages of the `last` and the `first` round."""
+    final, linear = read_written(last), read_written(first)
+    planes = Planes(np.eye(4), lambda grid: final.on(grid).array > 0)
+    columns = [planes.scan("Affine average", linear.on), planes.scan("Template", final.on)]
+    page = pages.render("studies/template.html", headline="Template", report=report, columns=columns)
+    with whole_files([folder / name for name in _FILES]) as (image, mask, average, html, document):
+        image.write(last.read_bytes())
+        write_image((final.array > 0).astype(np.uint8), final.grid, mask, MASK)
+        average.write(first.read_bytes())
+        html.write(page.encode(errors="backslashreplace"))
+        document.write(f"{json.dumps(report, indent=2)}\n".encode())
