@@ -6,6 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 import cictm
+import clusters
 import synthetic
 from cictm.kernels import primitives
 
@@ -40,3 +41,9 @@ def a_result_folder(a_result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("result")
     a_result.save(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def a_scheduler(tmp_path_factory):
+    with clusters.scheduler_with_two_workers(tmp_path_factory.mktemp("cluster")) as address:
+        yield address

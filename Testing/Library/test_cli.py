@@ -1,12 +1,8 @@
 """The `cictm` command, run as a user runs it."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -15,13 +11,7 @@ from typer.testing import CliRunner
 
 import cictm
 from cictm.__main__ import app
-
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(cictm.__file__).parents[1]), "PYTHONUTF8": "1"}
-
-
-def start(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8")
+from clusters import ENVIRONMENT, start
 
 
 def register(fixed, moving, output, *options):

@@ -3,7 +3,8 @@
 import hashlib
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ class Member:
 
     `verdict` is the report's, or `error` if the scan could not be registered, or `pending` if it has not been yet.
     `decision` is the user's: include, exclude or empty. `outdated` names the settings in which an earlier result,
-    which is still in the folder, differs from the cohort's.
+    which is still in the folder, differs from the cohort's. `copy_of` names an earlier member with the same voxels.
     """
 
     entry: Entry
@@ -42,6 +43,7 @@ class Member:
     reasons: list[str]
     decision: str = ""
     outdated: tuple[str, ...] = ()
+    copy_of: str = ""
 
     @staticmethod
     def find(entry: Entry, folder: Path, made_with: dict[str, Any]) -> "Member":
@@ -65,8 +67,22 @@ class Member:
             return f"It is excluded in {SUMMARY}."
         if self.report is None:
             return " ".join(self.reasons)
-        failed = self.verdict == "fail" and self.decision != "include"
-        return " ".join(["Its registration failed.", *self.reasons]) if failed else ""
+        if self.decision == "include":
+            return ""
+        if self.verdict == "fail":
+            return " ".join(["Its registration failed.", *self.reasons])
+        return self.reasons[0] if self.copy_of else ""
+
+
+def with_copies_marked(members: Iterable[Member]) -> Iterator[Member]:
+    """One scan that is listed twice, under any names, would count as two observations."""
+    first: dict[str, Member] = {}
+    for member in members:
+        scan = member.report and not member.why_left_out and member.report.get("scan_sha256")
+        if scan and (original := first.setdefault(scan, member)) is not member:
+            name = original.entry.name
+            member = replace(member, copy_of=name, reasons=[f"The scan is a copy of {name!r}.", *member.reasons])
+        yield member
 
 
 @dataclass(frozen=True)
@@ -87,7 +103,7 @@ class Cohort:
         for place, name in record["scans"].items():
             deleted = Entry.of({"image": name, "decision": "exclude"}, folder, SUMMARY)
             members.append(Member.find(rows.get(place, deleted), folder / place, record["made_with"]))
-        return Cohort(folder, record["made_with"], members)
+        return Cohort(folder, record["made_with"], list(with_copies_marked(members)))
 
 
 def place_of(entry: Entry) -> str:

@@ -1,6 +1,7 @@
 """A study's scans and options, checked before any work starts."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,14 +41,11 @@ class Plan:
     ) -> "Plan":
         """From the options of `cictm.cohort`. The `mask` and `exclude` serve the rows that name none."""
         settings = Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
-        source, entries = as_path(scans).absolute(), dict[str, Entry]()
+        source, entries, times = as_path(scans).absolute(), {}, Counter[str]()
         for entry in read_cohort(source):
+            times[place := place_of(entry)] += 1
             entry = replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
-            first = entries.setdefault(place_of(entry), entry)
-            if first is not entry and (entry.image is None or first.cells == entry.cells):
-                continue
-            if first is not entry:
-                raise InputError(f"The image {entry.name!r} is in {first.place} and again in {entry.place}; keep one.")
+            entries[place if times[place] == 1 else f"{place}-{times[place]}"] = entry
         own = _file(weights) if settings.weights == "file" else None
         return Plan(source, entries, replace(settings, threads=None), own, _file(initial))
 

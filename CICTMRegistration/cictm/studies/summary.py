@@ -9,7 +9,18 @@ from cictm.files import folder as result_folder
 from cictm.files import outputs
 from cictm.files.tables import plain
 from cictm.listing import Entry
-from cictm.studies.folder import FORMAT, GALLERY, KIND, PREVIEW, RECORD, SUMMARY, Cohort, Member, summary_rows
+from cictm.studies.folder import (
+    FORMAT,
+    GALLERY,
+    KIND,
+    PREVIEW,
+    RECORD,
+    SUMMARY,
+    Cohort,
+    Member,
+    summary_rows,
+    with_copies_marked,
+)
 
 _TYPED = ("decision", "note")
 _FIRST = ("image", "verdict", *_TYPED, "reasons")
@@ -25,11 +36,12 @@ def rewrite(folder: Path, entries: Mapping[str, Entry], made_with: dict[str, Any
     added = [name for cells in typed.values() for name in cells if name not in _TYPED]
     added_as = _columns_for(added, "my", *details.values())
     typed = {place: {added_as.get(name, name): cell for name, cell in cells.items()} for place, cells in typed.items()}
-    members, rows = [], []
+    found = []
     for place, entry in entries.items():
         row = {details.get(name, name): cell for name, cell in entry.cells.items()} | typed.get(place, {})
-        members.append(member := Member.find(Entry.of(row, folder, entry.place), folder / place, made_with))
-        rows.append(row | _findings(member) | {"folder": place})
+        found.append(Member.find(Entry.of(row | {"folder": place}, folder, entry.place), folder / place, made_with))
+    members = list(with_copies_marked(found))
+    rows = [{**member.entry.cells, **_findings(member)} for member in members]
     names = {place: entry.name for place, entry in entries.items()}
     record = {"made_with": made_with, "scans": names, "details": list(details.values()), "typed": typed}
     outputs.write_document(folder / RECORD, KIND, FORMAT, record)

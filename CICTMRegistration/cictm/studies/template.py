@@ -1,7 +1,6 @@
 """`cictm.template`: an average brain that has the mean size and shape of a study's scans."""
 
 import json
-import logging
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -34,7 +33,6 @@ PAGE, REPORT = "template.html", "template.json"
 MOST_ROUNDS = 20
 _FILES = (IMAGE, MASK, LINEAR, PAGE, REPORT)
 _WORK = ".cictm-rounds"
-_log = logging.getLogger("cictm")
 
 
 class Template(NamedTuple):
@@ -84,7 +82,7 @@ def template(
         (folder / _WORK).mkdir(exist_ok=True)
         with working(scheduler, crew) as workers:
             done, left_out = _iterated(plan, rounds, workers, folder / _WORK, progress or (lambda done, total: None))
-        names = [entry.name for entry in plan.entries.values()]
+        names = dict.fromkeys(entry.name for entry in plan.entries.values())
         report = {
             "kind": KIND,
             "format": FORMAT,
@@ -105,12 +103,14 @@ def _iterated(
     plan: Plan, rounds: int, workers: Workers, work: Path, progress: Counter
 ) -> tuple[list[Round], dict[str, str]]:
     """The affine round and the others, and why scans were left out. One that fails in a round stays out."""
-    entries = list(plan.entries.values())
+    entries = list({entry.name: entry for entry in plan.entries.values()}.values())
     found = dict(workers.each(_fingerprint_of, entries))
-    members, left_out, counted = [], {}, 0
+    members, left_out, counted, first = [], {}, 0, dict[str, str]()
     for index, entry in enumerate(entries):
         if isinstance(outcome := found[index], Problem):
             left_out[entry.name] = outcome.reason
+        elif first.setdefault(outcome, entry.name) != entry.name:
+            left_out[entry.name] = f"The scan is a copy of {first[outcome]!r}."
         else:
             members.append(Member(entry, outcome))
     check_enough(len(members), left_out)

@@ -23,7 +23,7 @@ Outcome = TypeVar("Outcome")
 
 _CONNECT_SECONDS = 20
 _ONE_TASK_AT_A_TIME = threading.Lock()  # the thread count belongs to the process
-_QUIET = {
+_LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
     "distributed.scheduler.worker-saturation": 1.0,
     "distributed.scheduler.http.routes": [],
@@ -72,8 +72,10 @@ class Workers:
                 outcome = death
             except CancelledError:
                 raise RunError("The scheduler was lost. Give the same command again to go on.") from None
-            except ImportError:
-                raise RunError("A worker lacks CICTM or a package that it needs; install the same as here.") from None
+            except RunError:
+                raise
+            except (ImportError, RuntimeError):  # the task itself lets none through, so it could not be unpickled
+                raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from None
             future.release()
             yield indices.pop(future), outcome
 
@@ -105,11 +107,12 @@ class _Attempt:
 def working(scheduler: str | None, crew: Crew) -> Iterator[Workers]:
     """The workers of a running `scheduler`, or else a `crew` of new ones on this machine, until the block ends."""
     with ExitStack() as stack:
-        if scheduler is None:
+        address: Any = scheduler
+        if not scheduler:
             _log.info(f"Workers: {crew.workers}. Cores for each: {crew.threads}.")
             address = stack.enter_context(_local_cluster(crew))
         try:
-            client = stack.enter_context(Client(scheduler or address, timeout=_CONNECT_SECONDS, set_as_default=False))
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError):
             raise InputError(f"No dask scheduler answers at {scheduler!r}.") from None
         if not client.nthreads():
@@ -125,7 +128,7 @@ def _local_cluster(crew: Crew) -> Iterator[LocalCluster]:
     memory = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**29}
     with (
         _hidden_from_workers(),
-        dask.config.set(_QUIET | {"distributed.nanny.pre-spawn-environ": libraries | memory}),
+        dask.config.set(_LOCAL | {"distributed.nanny.pre-spawn-environ": libraries | memory}),
         LocalCluster(
             n_workers=crew.workers,
             threads_per_worker=1,

@@ -1,0 +1,82 @@
+"""Sizing the workers, what one task's fault costs, and the time left."""
+
+import os
+import socket
+from types import SimpleNamespace
+
+import dask.system
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from cictm import InputError
+from cictm.errors import RunError
+from cictm.geometry import Grid
+from cictm.progress import TimeLeft
+from cictm.studies import capacity, workers
+from cictm.studies.capacity import Crew
+from cictm.studies.workers import Problem, working
+
+
+@pytest.mark.parametrize(
+    ("tasks", "side", "threads", "granted", "crew"),
+    [
+        (100, 200, None, {}, (16, 1)),
+        (4, 200, None, {}, (4, 4)),
+        (100, 200, 6, {}, (6, 1)),
+        (100, 200, 12, {"SLURM_CPUS_PER_TASK": "3"}, (3, 1)),
+        (100, 200, None, {"SLURM_CPUS_PER_TASK": "8", "SLURM_MEM_PER_NODE": "5500"}, (2, 4)),
+        (100, 200, None, {"SLURM_CPUS_PER_TASK": "8", "SLURM_MEM_PER_CPU": "100"}, (1, 8)),
+        (100, 900, None, {}, (2, 8)),
+    ],
+)
+def test_the_workers_fit_the_job(monkeypatch, tasks, side, threads, granted, crew):
+    monkeypatch.setattr(os, "environ", granted)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    monkeypatch.setattr(dask.system, "cpu_count", lambda: 32)
+    monkeypatch.setattr(capacity.distributed.system, "memory_limit", lambda: 64e9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=60e9))
+    assert capacity.crew_for(tasks, [Grid((side,) * 3, np.eye(4))], threads, "cpu") == crew
+
+
+def test_a_task_that_raises_or_kills_its_worker_costs_only_itself():
+    def task(number):
+        if number == 1:
+            os._exit(1)
+        if number == 2:
+            raise InputError("Refused.")
+        return 12 // (number - 3)
+
+    environment = dict(os.environ)
+    with working(None, Crew(1, 1)) as crew:
+        outcomes = dict(crew.each(task, range(5)))
+    assert (outcomes[0], outcomes[2], outcomes[4]) == (-4, Problem("Refused."), 12)
+    assert "worker died" in outcomes[1].reason
+    assert "ZeroDivisionError" in outcomes[3].reason
+    assert os.environ == environment
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), RunError("Another version.")])
+def test_a_fault_that_is_not_the_scans_ends_the_run(a_scheduler, error):
+    def task(_):
+        raise error
+
+    with working(a_scheduler, Crew(1, 1)) as crew, pytest.raises(type(error), match=error.args[-1]):
+        list(crew.each(task, [0]))
+
+
+def test_an_address_without_a_scheduler_is_refused(monkeypatch):
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.3)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(InputError, match="No dask scheduler answers"), working(address, Crew(1, 1)):
+            pass
+
+
+def test_the_time_left_forgets_how_quickly_finished_work_passed():
+    times = iter([*np.linspace(0, 1, 501), *(1 + 12 * np.arange(1, 11))])
+    left = TimeLeft(lambda: next(times))
+    words = [left(done, 560) for done in range(511)]
+    assert (words[0], words[-1]) == ("", "about 10 min left")
