@@ -12,6 +12,8 @@ RUNS = (
     ("rescan.py",),
     ("waits.py",),
     ("panel.py",),
+    ("cohort.py",),
+    ("template.py",),
 )
 
 if __name__ == "__main__":

@@ -126,22 +126,23 @@ def _local_cluster(crew: Crew) -> Iterator[LocalCluster]:
     libraries = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), crew.threads)
     # Each scan reuses the memory of the last. dask's own choice returns it at once, and pays in page faults.
     memory = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**29}
-    with (
-        _hidden_from_workers(),
-        dask.config.set(_LOCAL | {"distributed.nanny.pre-spawn-environ": libraries | memory}),
-        LocalCluster(
-            n_workers=crew.workers,
-            threads_per_worker=1,
-            memory_limit=0,  # a worker that dask has paused would wait for ever
-            host="127.0.0.1",
-            security=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            worker_dashboard_address="127.0.0.1:0",
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
+    with _hidden_from_workers(), dask.config.set(_LOCAL | {"distributed.nanny.pre-spawn-environ": libraries | memory}):
+        try:
+            cluster = LocalCluster(
+                n_workers=crew.workers,
+                threads_per_worker=1,
+                memory_limit=0,  # a worker that dask has paused would wait for ever
+                host="127.0.0.1",
+                security=True,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+            )
+        except (AssertionError, RuntimeError) as error:  # the first is what dask makes of Ctrl+C
+            raise RunError("The workers were stopped, or could not be started.") from error
+        with cluster:
+            yield cluster
 
 
 @contextmanager
