@@ -17,6 +17,9 @@ from cictm.errors import InputError
 if TYPE_CHECKING:
     from cictm.applying import Applied, apply
     from cictm.inspecting import Inspected, inspect
+    from cictm.longitudinal.pair import change
+    from cictm.longitudinal.result import Change
+    from cictm.longitudinal.study import change_per_year
     from cictm.pipeline import register
     from cictm.results import Registration, load
     from cictm.studies.cohort import cohort
@@ -28,10 +31,13 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 __version__ = "0.3.0"
 __all__ = [
     "Applied",
+    "Change",
     "InputError",
     "Inspected",
     "Registration",
     "apply",
+    "change",
+    "change_per_year",
     "cohort",
     "inspect",
     "load",
@@ -41,13 +47,16 @@ __all__ = [
 
 _HOMES = {
     "register": "cictm.pipeline",
+    "change": "cictm.longitudinal.pair",
+    "Change": "cictm.longitudinal.result",
+    "change_per_year": "cictm.longitudinal.study",
     **dict.fromkeys(("Registration", "load"), "cictm.results"),
     **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
     "cohort": "cictm.studies.cohort",
     "template": "cictm.studies.template",
 }
-_EXTRAS = {"cohort": extras.COHORT, "template": extras.COHORT}
+_EXTRAS = {"cohort": extras.COHORT, "template": extras.COHORT, "change_per_year": extras.COHORT}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,11 +2,15 @@
 
 import shutil
 import subprocess
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 
 from cictm.errors import InputError
+
+T = TypeVar("T")
 
 ASKED_FOR = "the CPU was asked for"
 OUT_OF_MEMORY = "the GPU ran out of memory"
@@ -24,6 +28,16 @@ def choose_device(wanted: str) -> tuple[torch.device, str]:
     if wanted == "cuda":
         raise InputError(f"The device cuda cannot be used: {obstacle}. Choose auto or cpu.")
     return torch.device("cpu"), obstacle
+
+
+def on_device_or_cpu(work: Callable[[torch.device], T], device: torch.device, why: str) -> tuple[T, torch.device, str]:
+    """Do `work` on what `choose_device` gave, and again on the CPU if a GPU fails. Also gives where it ran, and why."""
+    try:
+        return work(device), device, why
+    except RuntimeError as error:
+        if device.type == "cpu":
+            raise
+        return work(torch.device("cpu")), torch.device("cpu"), why_it_failed(error)
 
 
 def why_it_failed(error: RuntimeError) -> str:

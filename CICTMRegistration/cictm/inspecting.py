@@ -15,11 +15,11 @@ import cictm
 from cictm import threads as thread_owner
 from cictm.errors import InputError
 from cictm.files import itk
-from cictm.files.folder import REPORT, read_report
+from cictm.files.folder import REPORT, check_destination_of
 from cictm.files.mappings import MappingSource, field_of, read_mapping
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
-from cictm.files.whole import check_output, whole_files
+from cictm.files.whole import whole_files
 from cictm.files.writing import write_image
 from cictm.geometry import Grid, Volume
 from cictm.inspection import inspect_scans
@@ -114,19 +114,7 @@ def inspect(
 
 
 def _check_folder(folder: Path, inputs: Sequence[Path]) -> None:
-    for name in _FILES:
-        check_output(folder / name, inputs)
-    taken = [name for name in _FILES if os.path.lexists(folder / name)]
-    if taken and not _holds_inspection(folder):
-        owner = "part of a registration's result" if read_report(folder) else "not part of an inspection"
-        raise InputError(f"This would overwrite {str(folder / taken[-1])!r}, which is {owner}; choose another folder.")
-
-
-def _holds_inspection(folder: Path) -> bool:
-    try:
-        return json.loads((folder / REPORT).read_bytes())["kind"] == KIND
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    check_destination_of(KIND, "an inspection", folder, _FILES, inputs)
 
 
 def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:

@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 
-import torch
-
 from cictm import resources
 from cictm import threads as thread_owner
 from cictm.alignment import align
-from cictm.devices import choose_device, why_it_failed
+from cictm.devices import choose_device, on_device_or_cpu
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
 from cictm.files.transforms import TransformSource, read_start
@@ -98,13 +96,7 @@ def compute(
             brains = thread_owner.side_by_side(*(scan.preprocessed for scan in scans))
         network = trained.network if trained else None
         on_device = partial(align, brains, [scan.image.grid for scan in scans], start, network, settings, stages)
-        try:
-            alignment = on_device(processor)
-        except RuntimeError as error:
-            if processor.type == "cpu":
-                raise
-            processor, why = torch.device("cpu"), why_it_failed(error)
-            alignment = on_device(processor)
+        alignment, processor, why = on_device_or_cpu(on_device, processor, why)
         trained = trained if alignment.prediction else None
         record = {
             "settings": asdict(settings) | {"smoothness": float(settings.smoothness), "threads": thread_owner.count()},

@@ -18,16 +18,20 @@ _STAGES = {
     "anatomy": "Recognising brain regions",
     "refinement": "Refining the alignment",
     "inverse": "Inverting and testing for folds",
+    "measuring": "Measuring the change",
 }
 
 
 class Stages:
-    """Use as `with stages("reading"): ...`. `seconds` then holds how long each stage took."""
+    """Use as `with stages("reading"): ...`. `seconds` then holds how long each stage took.
 
-    def __init__(self, settings: Settings, progress: Progress | None) -> None:
+    The `total` of stages is by default that of a registration.
+    """
+
+    def __init__(self, settings: Settings, progress: Progress | None, total: int | None = None) -> None:
         self._progress = progress
         optional = settings.uses_network, settings.uses_features, settings.method == "refined", settings.deformable
-        self._total = 3 + sum(optional)
+        self._total = total or 3 + sum(optional)
         self.seconds: dict[str, float] = {}
 
     @contextmanager

@@ -16,7 +16,7 @@ _IN_ONE_CONTRAST, _IN_TWO_CONTRASTS = 0.17, 0.27
 _TEMPLATE_LIKE, _IN_TEMPLATE_SPACE = 0.88, 0.93  # scans that were warped to a template all share its pattern
 _POLARITY_OF_ONE, _POLARITY_OF_ONE_IN_T1, _POLARITY_OF_TWO = 0.92, 0.85, 0.8  # people, in one contrast, at least
 _BINS, _FEWEST_VOXELS = 24, 1000
-_STIFFER_FOR_ONE_PERSON, STIFFER_FOR_AN_AVERAGE = 3.0, 2.5
+STIFFER_FOR_ONE_PERSON, STIFFER_FOR_AN_AVERAGE = 3.0, 2.5
 MOST_DRIFT_MM = 1.2  # between two scans of one head, as scanners and masks cause it
 
 
@@ -43,7 +43,7 @@ class Relation(NamedTuple):
     @property
     def stiffening(self) -> float:
         """The factor on the smoothness. A close fit would follow noise where no individual folds are left to match."""
-        return _STIFFER_FOR_ONE_PERSON if self.same_person else STIFFER_FOR_AN_AVERAGE if self.has_average else 1.0
+        return STIFFER_FOR_ONE_PERSON if self.same_person else STIFFER_FOR_AN_AVERAGE if self.has_average else 1.0
 
 
 def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:

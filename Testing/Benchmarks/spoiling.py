@@ -18,13 +18,13 @@ def centre(image):
     return image.TransformContinuousIndexToPhysicalPoint([(size - 1) / 2 for size in image.GetSize()])
 
 
-def _points(image):
+def points(image):
     layout = image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
     return array(sitk.PhysicalPointSource(sitk.sitkVectorFloat64, *layout))
 
 
 def distances_from(image, point):
-    return np.linalg.norm(_points(image) - point, axis=-1)
+    return np.linalg.norm(points(image) - point, axis=-1)
 
 
 def motion(image, degrees=0, axis=(1, 2, 3), shift=(0, 0, 0), scale=1.0):
@@ -95,7 +95,7 @@ def between_heights(image, low, high, fill=False):
 
 def with_lesion(image, point, radius):
     """A dark ball that pushes the tissue around it aside, as a tumour does."""
-    offsets = _points(image) - point
+    offsets = points(image) - point
     distance = np.maximum(np.linalg.norm(offsets, axis=-1, keepdims=True), 1e-3)
     pushed = np.cbrt(np.maximum(distance**3 - radius**3, 0)) / distance - 1
     field = sitk.GetImageFromArray(offsets * pushed * np.exp(-((distance / 45) ** 4)), isVector=True)

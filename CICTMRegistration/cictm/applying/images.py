@@ -35,7 +35,7 @@ def carry_image(layers: np.ndarray, grid: Grid, way: Way, labels: bool | None) -
         notices.append(f"It has the grid of the {way.target} scan already. Did you mean the other direction?")
     has_patches = labels is not False and looks_like_labels(layers[..., 0])
     if labels or has_patches:
-        carried = _nearest(layers, grid, way.pulling, way.target_grid)
+        carried = pull_nearest(layers, grid, way.pulling, way.target_grid)
         if not labels:
             notices.append("It looks like a label map, so its values were kept as they are, without blending.")
         if has_patches:
@@ -45,7 +45,7 @@ def carry_image(layers: np.ndarray, grid: Grid, way: Way, labels: bool | None) -
     return carried, [*notices, *_what_lies_outside(points, way)]
 
 
-def _nearest(layers: np.ndarray, grid: Grid, pulling: Transform, target: Grid) -> np.ndarray:
+def pull_nearest(layers: np.ndarray, grid: Grid, pulling: Transform, target: Grid) -> np.ndarray:
     """[z, y, x, layer] on `target`: the voxel that holds each pulled point. No value passes through a float."""
     # Eight voxels, just beyond the corners of `grid`, that hold their own index: interpolating them gives any index.
     ends = np.array(list(product(*((-1, count) for count in grid.shape))), np.float32)

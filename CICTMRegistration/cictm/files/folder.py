@@ -8,12 +8,12 @@ whole result. Other files in the folder are never touched.
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from cictm.errors import InputError
-from cictm.files.whole import check_writable
+from cictm.files.whole import check_output, check_writable
 
 FORMAT = 1
 REPORT = "report.json"
@@ -107,6 +107,23 @@ def check_destination(
             f"The result would overwrite {str(others[0])!r}, which is not part of a CICTM result; "
             "choose another output folder."
         )
+
+
+def check_destination_of(kind: str, words: str, folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    """The same for the files of another command, whose report has this `kind`. `words` name it, as "an inspection"."""
+    for name in names:
+        check_output(folder / name, inputs)
+    taken = [name for name in names if os.path.lexists(folder / name)]
+    if taken and _kind_in(folder) != kind:
+        owner = "part of a registration's result" if read_report(folder) else f"not part of {words}"
+        raise InputError(f"This would overwrite {str(folder / taken[-1])!r}, which is {owner}; choose another folder.")
+
+
+def _kind_in(folder: Path) -> str | None:
+    try:
+        return json.loads((folder / REPORT).read_bytes())["kind"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 @contextmanager

@@ -31,9 +31,14 @@ def to_affine(matrix: np.ndarray) -> sitk.AffineTransform:
 
 def write_affine(matrix: np.ndarray, path: Path) -> None:
     """Write a 4×4 matrix in LPS mm as an ITK text transform. Not through ITK, which cannot open every path."""
+    path.write_text(affine_text(matrix), encoding="ascii")
+
+
+def affine_text(matrix: np.ndarray) -> str:
+    """The content of that file."""
     parameters = " ".join(map(repr, to_affine(matrix).GetParameters()))
     header = "#Insight Transform File V1.0\n#Transform 0\nTransform: AffineTransform_double_3_3"
-    path.write_text(f"{header}\nParameters: {parameters}\nFixedParameters: 0 0 0\n", encoding="ascii")
+    return f"{header}\nParameters: {parameters}\nFixedParameters: 0 0 0\n"
 
 
 def read_affine(path: Path) -> np.ndarray:

@@ -31,11 +31,13 @@ def fit_linear(
     *,
     rigid: bool,
     steps: int = 30,
+    settled: float = _SETTLED,
 ) -> LinearFit:
     """Improve `frames` inside `region`, a halfway grid along the world's axes, at each of `spacings` (mm) in turn.
 
     The optimiser is BFGS with a bounded step and no line search. It follows the gradient alone,
     because the score itself would reward stretching a cut-off scan over more of the other one.
+    It ends at a step shorter than `settled` voxels.
     """
     score = 0.0
     for spacing in spacings:
@@ -49,7 +51,7 @@ def fit_linear(
             curvature = _bfgs_update(curvature, move, slope_before - slope)
             move, slope_before = _bounded_move(curvature, slope, spacing), slope
             frames = _moved(frames, np.vstack([move.reshape(3, 4) @ levers, np.zeros(4)]))
-            if np.linalg.norm(move) < _SETTLED * spacing:
+            if np.linalg.norm(move) < settled * spacing:
                 break
     return LinearFit(frames, float(score))
 

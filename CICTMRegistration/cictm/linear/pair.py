@@ -54,11 +54,11 @@ def fit_pair(fixed: Posed, moving: Posed, *, rigid: bool, initial: np.ndarray | 
 def fit_within(fixed: Posed, moving: Posed, frames: Frames) -> Frames:
     """The rigid frames of one person's two scans, from `frames` that are nearly right."""
     middle = move(np.linalg.inv(frames.to_fixed), fixed.points.mean(axis=0))
-    start = Frames(*(_rigid(frame, middle) for frame in frames))
+    start = Frames(*(rigid_at(frame, middle) for frame in frames))
     return fit_linear(fixed.pyramid, moving.pyramid, start, region_around(fixed, moving, start), [2], rigid=True).frames
 
 
-def _rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
+def rigid_at(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
     """The 4×4 rotation and shift that agrees with `matrix` at a point."""
     return affine(nearest_orthogonal(matrix[:3, :3]), point, move(matrix, point))
 
@@ -69,12 +69,12 @@ def _starts(fixed: Posed, moving: Posed, rigid: bool, initial: np.ndarray | None
     poses = [fixed.pose, moving.pose]
     middle = np.mean([move(np.linalg.inv(pose), centre) for pose, centre in zip(poses, centres, strict=True)], axis=0)
     if rigid:
-        poses = [_rigid(pose, middle) for pose in poses]
+        poses = [rigid_at(pose, middle) for pose in poses]
     in_place = affine(1.0, middle, np.mean(centres, axis=0))
     starts = [Frames(*poses), Frames(*(affine(1.0, middle, centre) for centre in centres))]
     if initial is not None:
         if rigid:
-            initial = _rigid(initial, centres[0])
+            initial = rigid_at(initial, centres[0])
         # The larger brain is the more likely to be whole, and so to be posed well.
         to_fixed = poses[0] if len(fixed.points) >= len(moving.points) else np.linalg.inv(initial) @ poses[1]
         starts.insert(0, Frames(to_fixed, initial @ to_fixed))

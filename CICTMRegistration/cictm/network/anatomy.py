@@ -84,16 +84,18 @@ def _waves(grid: Grid) -> Tensor:
     return torch.from_numpy(np.concatenate([wave(places / mm) for mm in _WAVES_MM for wave in (np.sin, np.cos)]))[None]
 
 
-def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray) -> Volume:
+def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray, own_codes: Tensor | None = None) -> Volume:
     """The expected code of each voxel's region, every 2 mm in the brain's own world (LPS mm), on the network's device.
 
     `pose` (4×4) takes MNI152 there. The result is zero around the brain and NaN where the brain is missing.
+    `own_codes` ([region, length]) stand in for the network's.
     """
     image = brain.levels[1].on(GRID, pose, extend=True).data.flatten()
     voxels = (image > 0).nonzero()[:, 0]
-    codes = (0 * image).repeat(network.codes.shape[1], 1)  # NaN stays NaN
+    by_region = network.codes if own_codes is None else own_codes
+    codes = (0 * image).repeat(by_region.shape[1], 1)  # NaN stays NaN
     with torch.no_grad(), mixed_precision(image.device):
         known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
         for part in voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]:
-            codes[:, part] = (network.codes.T @ network.scores(known, part).softmax(dim=1).T).float()
+            codes[:, part] = (by_region.T @ network.scores(known, part).softmax(dim=1).T).float()
     return Volume(codes.view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))

@@ -16,7 +16,7 @@ from cictm.geometry.affines import affine, move, nearest_orthogonal
 from cictm.preprocessing.template import template
 
 _FAINT = 0.01  # of bright tissue: anything less is background, or the ringing of an earlier resampling
-_SCALP_MM = (8, 20)  # how far from the brain to look for scalp
+SCALP_MM = (8, 20)  # how far from the brain to look for scalp
 _ONE_HEAD_AT_A_TIME = threading.Lock()  # deepbet takes a gigabyte, and with several threads it fills the cores
 
 
@@ -39,7 +39,7 @@ def find_brain(scan: Volume, pose: np.ndarray | None) -> tuple[np.ndarray, str]:
     values = np.abs(scan.on(distance.grid, pose).array)
     in_view = Volume.coverage(scan.grid).on(distance.grid, pose).array > 0
     bright = np.percentile(values[in_view & (distance.array == 0)], 90)
-    scalp = values[in_view & (distance.array >= _SCALP_MM[0]) & (distance.array <= _SCALP_MM[1])]
+    scalp = values[in_view & (distance.array >= SCALP_MM[0]) & (distance.array <= SCALP_MM[1])]
     if np.count_nonzero(scalp > _FAINT * bright) <= 0.2 * len(scalp):
         return _foreground(scan, bright), "stripped"
     expected = distance.on(scan.grid, np.linalg.inv(pose), extend=True).array < 2

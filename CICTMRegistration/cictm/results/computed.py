@@ -72,12 +72,11 @@ class Computed:
             "affine_log_volume": log_volume(alignment.frames.affine),
             "quality": figures
             | {name: round(getattr(relation, name), 3) for name in ("pattern", "polarity", "drift_mm")},
-            "fixed": _described(fixed),
-            "moving": _described(moving),
+            "fixed": described(fixed),
+            "moving": described(moving),
             "settings": self.record["settings"],
         }
         judged, reasons = verdict.judge(findings)
-        libraries = {module.__name__: str(module.__version__) for module in (cictm, torch, numba, np, nibabel, sitk)}
         return {
             "format": FORMAT,
             "verdict": judged,
@@ -89,7 +88,7 @@ class Computed:
             "extra_images": list(EXTRA_IMAGES) if self._has_change else [],
             "network_raw": prediction and quality.of_raw_fields(prediction, fixed.mask, alignment.frames),
             **self.record,
-            "versions": libraries | {"python": platform.python_version()},
+            "versions": versions(),
         }
 
     def page(self, report: dict[str, Any]) -> str:
@@ -112,7 +111,14 @@ class Computed:
         return rigid, difference((self.scans[0], self.scans[1]), (brains[0], brains[1]), rigid)
 
 
-def _described(brain: Brain) -> dict[str, Any]:
+def versions() -> dict[str, str]:
+    """Of Python, and of the libraries on which a result depends."""
+    libraries = {module.__name__: str(module.__version__) for module in (cictm, torch, numba, np, nibabel, sitk)}
+    return libraries | {"python": platform.python_version()}
+
+
+def described(brain: Brain) -> dict[str, Any]:
+    """One scan's part of a report."""
     match, stray = fit_to_template(brain.pyramid, brain.points, brain.pose)
     return {
         "mask": brain.mask_source,

@@ -32,11 +32,14 @@ def of_mapping(review: Review, jacobians: Sequence[Volume]) -> dict[str, float]:
     }
     if review.moving is not None:
         figures["correlation"] = maps.correlation(*(image.array[inside] for image in review.compared))
-        patches, _ = ndimage.label((review.mismatch(review.grid).array > _CLEAR_MISMATCH_PCT) & inside & review.present)
-        figures["largest_mismatch_ml"] = (
-            np.bincount(patches[patches > 0], minlength=1).max() * review.grid.voxel_volume / 1000
-        )
+        figures["largest_mismatch_ml"] = largest_patch_ml(review.mismatch(review.grid), inside & review.present)
     return _rounded(figures)
+
+
+def largest_patch_ml(mismatch: Volume, inside: np.ndarray) -> float:
+    """Of a `maps.mismatch`, within a boolean [z, y, x] array: the largest connected part that clearly differs."""
+    patches, _ = ndimage.label((mismatch.array > _CLEAR_MISMATCH_PCT) & inside)
+    return float(np.bincount(patches[patches > 0], minlength=1).max() * mismatch.grid.voxel_volume / 1000)
 
 
 def of_registration(solved: Solved, review: Review, moving: Brain) -> dict[str, float]:

@@ -15,7 +15,7 @@ _ROLES = ("fixed", "moving")
 def judge(findings: Findings) -> tuple[str, list[str]]:
     """The verdict and its reasons, worst first. `findings` are the parts of the report that describe the pair."""
     failures = list(_failures(findings))
-    doubts = [doubt for role in _ROLES for doubt in _doubts_about_scan(role, findings)] + list(_doubts(findings))
+    doubts = [doubt for role in _ROLES for doubt in doubts_about_scan(role, findings)] + list(_doubts(findings))
     return "fail" if failures else "check" if doubts else "pass", failures + doubts
 
 
@@ -68,7 +68,8 @@ def _failures(findings: Findings) -> Iterator[str]:
         yield "One scan had to be stretched far more than any head differs from another."
 
 
-def _doubts_about_scan(role: str, findings: Findings) -> Iterator[str]:
+def doubts_about_scan(role: str, findings: Findings) -> Iterator[str]:
+    """What is odd about the scan in one `role`, whatever it was compared with."""
     scan = findings[role]
     if scan["looks_like"] == "labels":
         yield f"The {role} scan looks like a label map or a drawing, not like an MRI scan."

@@ -1,0 +1,96 @@
+"""Making two visits alike in shading, tone and sharpness. A difference in any would be matched as one in shape."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from cictm.geometry import Frames, Grid, Volume
+from cictm.longitudinal.visit import Visit
+
+_SHADING_MM, _NOISE_MM = 12, 1.0
+_FEWEST_SAMPLES, _MOST_SAMPLES = 1000, 200_000
+_AXES, _PAIRS = np.eye(3, dtype=int), np.triu_indices(3)
+
+
+class Evened(NamedTuple):
+    """`blur_mm` is the σ by which the sharper visit was blurred, along the axis that needed most.
+
+    `tone` is how much brighter mid-grey was in after, once dark and bright agree, as a share of that range.
+    """
+
+    visits: Sequence[Visit]
+    blur_mm: float = 0.0
+    tone: float = 0.0
+
+
+def even_out(visits: Sequence[Visit], frames: Frames, region: Grid) -> Evened:
+    """Each visit goes half the way in shading and tone. `frames` align the brains inside `region`, a halfway grid."""
+    visits = _in_one_shading(visits, frames, region.with_spacing(4))
+    if (found := _differences(visits, frames, region.with_spacing(1))) is None:
+        return Evened(visits)
+    spread, brighter = found
+    (dark, bright), evened, most = brighter.domain, [], 0.0
+    greys = np.linspace(dark, bright, 12)
+    for visit, frame, sign in zip(visits, frames, (1, -1), strict=True):
+        grid = visit.image.grid
+        to_axes = np.linalg.inv(grid.direction) @ frame[:3, :3]
+        sigmas = np.sqrt(np.maximum(sign * np.diag(to_axes @ spread @ to_axes.T), 0))
+        toned = visit.image.array + np.interp(visit.image.array, greys, sign * brighter(greys) / 2)
+        evened.append(replace(visit, image=Volume.from_array(toned, grid).blurred(sigmas)))
+        most = max(most, float(sigmas.max()))
+    return Evened(evened, most, float(-brighter.coef[2] / (bright - dark)))
+
+
+def _shared(visits: Sequence[Visit], frames: Frames, grid: Grid) -> np.ndarray:
+    before, after = (visit.inner.on(grid, frame).array for visit, frame in zip(visits, frames, strict=True))
+    return before * after
+
+
+def _in_one_shading(visits: Sequence[Visit], frames: Frames, grid: Grid) -> list[Visit]:
+    shared = _shared(visits, frames, grid)
+    before, after = (
+        Volume.from_array(visit.image.coarsened(3).on(grid, frame).array * shared, grid).blurred(_SHADING_MM).array
+        for visit, frame in zip(visits, frames, strict=True)
+    )
+    gain, evened = np.sqrt((np.abs(after) + 1e-4) / (np.abs(before) + 1e-4)), []
+    for visit, frame, own in zip(visits, frames, (gain, 1 / gain), strict=True):
+        gains = Volume.from_array(own, grid).on(visit.image.grid, np.linalg.inv(frame), extend=True)
+        evened.append(replace(visit, image=Volume(visit.image.data * gains.data, gains.grid)))
+    return evened
+
+
+def _differences(visits: Sequence[Visit], frames: Frames, grid: Grid) -> tuple[np.ndarray, Polynomial] | None:
+    """The 3×3 covariance (mm²) of the blur that after has beyond before's, and how much brighter it is at each grey.
+
+    Blurring adds half the covariance times the curvature. Edges that have moved, as in atrophy, add a multiple of the
+    slope instead, so that is fitted too, lest it be taken for either. `grid` has 1 mm voxels.
+    """
+    before, after = (
+        visit.image.on(grid, frame, extend=True).blurred(_NOISE_MM).array
+        for visit, frame in zip(visits, frames, strict=True)
+    )
+    inner = Volume.from_array(_shared(visits, frames, grid), grid).blurred(1).array > 0.9
+    voxels = np.argwhere(inner[1:-1, 1:-1, 1:-1]) + 1
+    if len(voxels) < _FEWEST_SAMPLES:
+        return None
+    voxels, mean = voxels[:: 1 + len(voxels) // _MOST_SAMPLES], (before + after) / 2
+
+    def at(step: np.ndarray | int, image: np.ndarray = mean) -> np.ndarray:
+        return image[tuple((voxels + np.flip(step)).T)].astype(float)
+
+    grey = at(0)
+    slope = np.linalg.norm([at(axis) - at(-axis) for axis in _AXES], axis=0)
+    curvatures = [
+        (at(u) - 2 * grey + at(-u)) / 2 if u @ v else (at(u + v) - at(u - v) - at(v - u) + at(-u - v)) / 4
+        for u, v in zip(_AXES[_PAIRS[0]], _AXES[_PAIRS[1]], strict=True)
+    ]
+    dark, bright = np.percentile(grey, (0.5, 99)) + np.array([0, 1e-6])
+    level = np.interp(grey, (dark, bright), (-1, 1))
+    terms = np.array([*curvatures, *(level**power * each for each in (slope, 1) for power in range(3))])
+    fitted = np.linalg.lstsq(terms @ terms.T, terms @ (at(0, after) - at(0, before)), rcond=None)[0]
+    spread = np.zeros((3, 3))
+    spread[_PAIRS] = spread[_PAIRS[::-1]] = fitted[:6]
+    return spread, Polynomial(fitted[-3:], domain=(dark, bright))

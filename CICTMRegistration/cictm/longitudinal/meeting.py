@@ -1,0 +1,132 @@
+"""The space halfway between two visits' worlds, and what each visit looks like there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from cictm.geometry import Frames, Grid, Transform, Volume
+from cictm.geometry.affines import affine, log_volume, move
+from cictm.linear import rigid_at
+from cictm.longitudinal.matching import Matched
+from cictm.preprocessing import Brain
+from cictm.preprocessing.template import template
+from cictm.results import maps, quality
+
+_MARGIN_MM = 12
+_WHITE_PERCENTILE, _TISSUE = 85, 0.45  # in a T1, fluid is darker than this share of white matter, and cortex brighter
+
+
+@dataclass(frozen=True, eq=False)
+class Meeting:
+    """`grid` has 1 mm voxels in the halfway space (LPS mm). All arrays are [z, y, x] on it.
+
+    `transforms` take its points to the same anatomy in before and in after. `frames` only move and turn, and undo the
+    `drift`: the log volume ratio of the skulls, which is None without them. `pose` takes MNI152 to the halfway space.
+    """
+
+    brains: Sequence[Brain]
+    grid: Grid
+    transforms: Sequence[Transform]
+    frames: Frames
+    drift: float | None
+    pose: np.ndarray
+
+    @staticmethod
+    def of(brains: Sequence[Brain], matched: Matched) -> "Meeting":
+        """`brains` are before and after."""
+        fitted = matched.frames
+        middle = np.mean([move(np.linalg.inv(f), b.points.mean(axis=0)) for f, b in zip(fitted, brains, strict=True)], 0)
+        half = _half_of(Frames(*(rigid_at(frame, middle) for frame in fitted)).affine)
+        back = np.linalg.inv(half)
+        placed = (half @ fitted.to_fixed + back @ fitted.to_moving) / 2  # from the space of the fit to the halfway one
+        points = np.concatenate([move(half, brains[0].points), move(back, brains[1].points)])
+        grid, unplaced = Grid.around(points, _MARGIN_MM, 1), np.linalg.inv(placed)
+
+        field = Transform.linear(placed).residual
+        if matched.field is not None:
+            vectors = torch.tensordot(torch.from_numpy(placed[:3, :3]).float(), matched.field.data, dims=1)
+            field = Volume(vectors, matched.field.grid).on(grid, unplaced, extend=True)
+        residuals = Volume(-field.data, field.grid), field
+        transforms = [Transform(frame @ unplaced, residual) for frame, residual in zip(fitted, residuals, strict=True)]
+
+        skulls = (matched.skull or fitted).affine
+        _, stretches, axes = np.linalg.svd((back @ skulls @ back)[:3, :3])
+        grown = affine(axes.T * np.sqrt(stretches) @ axes, grid.centre, grid.centre) if matched.skull else np.eye(4)
+        frames = Frames(back @ np.linalg.inv(grown), half @ grown)
+        pose = np.mean([np.linalg.inv(t.affine) @ b.pose.matrix for t, b in zip(transforms, brains, strict=True)], 0)
+        return Meeting(brains, grid, transforms, frames, log_volume(skulls) if matched.skull else None, pose)
+
+    @cached_property
+    def mean(self) -> Volume:
+        """The mean of the two preprocessed brains, NaN where either is cut off or excluded."""
+        return Volume((self._images[0].data + self._images[1].data) / 2, self.grid)
+
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """Boolean: inside both masks, and neither cut off nor excluded."""
+        return self._masks[0] & self._masks[1] & np.isfinite(self.mean.array)
+
+    @cached_property
+    def tissue(self) -> np.ndarray:
+        """Boolean: that without its fluid, which grows as the brain shrinks. Only in a T1 can it be told apart."""
+        if not self.in_t1 or not self.shared.any():
+            return self.shared
+        white = np.percentile(self.mean.array[self.shared][::7], _WHITE_PERCENTILE)
+        return self.shared & (self.mean.array > _TISSUE * white)
+
+    @property
+    def in_t1(self) -> bool:
+        """Whether both scans look T1-weighted."""
+        return all(brain.appearance.kind == "t1" for brain in self.brains)
+
+    @cached_property
+    def log_jacobian(self) -> Volume:
+        """ln(volume after / volume before), less the drift, and 0 outside `shared`."""
+        before, after = (
+            maps.log_jacobian(jacobians).on(self.grid).array + np.float32(log_volume(transform.affine))
+            for jacobians, transform in zip(self._jacobians, self.transforms, strict=True)
+        )
+        return Volume.from_array(np.where(self.shared, after - before - (self.drift or 0), 0), self.grid)
+
+    def figures(self) -> dict[str, float]:
+        """How well the visits agree, and how much of the brain was compared."""
+        coarse, mni = self.grid.with_spacing(2), template().distance
+        before, after = (image.coarsened(2) for image in self._images)
+        inside = Volume.from_array(self.shared, self.grid).on(coarse).array > 0.99
+        in_view = [
+            np.isfinite(brain.pyramid.levels[4].on(mni.grid, brain.pose.matrix, extend=True).array[mni.array == 0])
+            for brain in self.brains
+        ]
+        figures = {
+            "folded_voxels": sum(np.count_nonzero(each.data[1].numpy() <= 0) for each in self._jacobians),
+            "correlation": maps.correlation(before.array[inside], after.array[inside]),
+            "largest_mismatch_ml": quality.largest_patch_ml(maps.mismatch(before, after, inside), inside),
+            "mask_agreement": np.count_nonzero(self.shared) / max(*map(np.count_nonzero, self._masks), 1),
+            "coverage": np.mean(in_view[0] & in_view[1]),
+            "sd_log_jacobian": self.log_jacobian.array[self.shared].std() if self.shared.any() else 0,
+        }
+        return {name: round(np.asarray(value).item(), 4) for name, value in figures.items()}
+
+    @cached_property
+    def _images(self) -> list[Volume]:
+        sides = zip(self.transforms, self.brains, strict=True)
+        return [transform.pull(brain.pyramid.levels[1], self.grid, extend=True) for transform, brain in sides]
+
+    @cached_property
+    def _masks(self) -> list[np.ndarray]:
+        sides = zip(self.transforms, self.brains, strict=True)
+        return [transform.pull(brain.mask, self.grid).array > 0.5 for transform, brain in sides]
+
+    @cached_property
+    def _jacobians(self) -> list[Volume]:
+        return [transform.residual.jacobians() for transform in self.transforms]
+
+
+def _half_of(rigid: np.ndarray) -> np.ndarray:
+    """The 4×4 rotation and shift that gives `rigid` when it is done twice."""
+    turn = Rotation.from_rotvec(Rotation.from_matrix(rigid[:3, :3]).as_rotvec() / 2).as_matrix()
+    return affine(turn, target=np.linalg.solve(turn + np.eye(3), rigid[:3, 3]))

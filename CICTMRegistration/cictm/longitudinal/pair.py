@@ -1,0 +1,117 @@
+"""`cictm.change`: from two visits to their change, the stages in their order."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from cictm import threads as thread_owner
+from cictm.devices import choose_device, on_device_or_cpu
+from cictm.errors import InputError
+from cictm.files.reading import Source, path_of
+from cictm.files.transforms import TransformSource, read_start
+from cictm.longitudinal import reporting, stripped
+from cictm.longitudinal.matching import match
+from cictm.longitudinal.meeting import Meeting
+from cictm.longitudinal.regions import Labels
+from cictm.longitudinal.result import Change
+from cictm.longitudinal.visit import Visit
+from cictm.network import Weights
+from cictm.pipeline import weights_for
+from cictm.preprocessing import Brain, Scan
+from cictm.progress import Progress, Stages
+from cictm.settings import Device, Method, Settings, kind_of_weights
+
+
+def change(
+    before: Source,
+    after: Source,
+    method: Method = "refined",
+    *,
+    labels: Source | None = None,
+    smoothness: float = 1.0,
+    weights: str | os.PathLike[str] | None = None,
+    device: Device = "auto",
+    threads: int | None = None,
+    fixed_mask: Source | None = None,
+    moving_mask: Source | None = None,
+    fixed_exclude: Source | None = None,
+    moving_exclude: Source | None = None,
+    initial: TransformSource | None = None,
+    progress: Progress | None = None,
+) -> Change:
+    """Measure how one person's brain has changed in volume between two scans, which are treated alike.
+
+    Args:
+        before: The earlier scan, as a path or a SimpleITK image, on any grid.
+        after: The later one.
+        method: "refined"; or "affine" for the overall size alone, or "network", which both get `check`.
+        labels: Regions to measure instead of the named ones: whole numbers in the before scan's world, on any grid.
+        weights: A network for the refinement to start from; by default it needs none. "none" also names no regions.
+
+    The other options are those of `register`, with before as the fixed scan and after as the moving one.
+
+    Raises:
+        InputError: With one line that says what is refused, and why. A verdict of `fail` raises nothing.
+    """
+    settings = checked(Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None))
+    readers = (
+        partial(Scan.read, before, "before", fixed_mask, fixed_exclude),
+        partial(Scan.read, after, "after", moving_mask, moving_exclude),
+    )
+    given = before, after, labels, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
+    inputs = [path.resolve() for path in map(path_of, given) if path]
+    return compare(readers, settings, weights, initial, labels, progress, inputs)
+
+
+def checked(settings: Settings) -> Settings:
+    """The same settings, if a change can be measured with them."""
+    if settings.method == "rigid":
+        raise InputError("The method rigid cannot measure a change in volume; leave it out, or use cictm register.")
+    return settings
+
+
+def network_for(settings: Settings, weights: str | os.PathLike[str] | None) -> Weights | None:
+    """The bundled network has learned how people differ, not how one changes, so it runs only when asked for."""
+    return weights_for(settings, weights) if settings.method == "network" or settings.weights == "file" else None
+
+
+def compare(
+    readers: Sequence[Callable[[], Scan]],
+    settings: Settings,
+    weights: str | os.PathLike[str] | None,
+    initial: TransformSource | None,
+    labels: Source | None,
+    progress: Progress | None = None,
+    inputs: Sequence[Path] = (),
+) -> Change:
+    """Run the stages on what the two `readers` give: before and after. `save` will spare the `inputs`."""
+    with thread_owner.limited_to(settings.threads):
+        processor, why = choose_device(settings.device)
+        trained = network_for(settings, weights)
+        stages = Stages(settings, progress, total=4 + (trained is not None) + (settings.method == "refined"))
+        with stages("reading"):
+            start = None if initial is None else read_start(initial)
+            drawn = None if labels is None else Labels.read(labels)
+            scans = thread_owner.side_by_side(*readers)
+        with stages("preprocessing"):
+            brains, visits = zip(*thread_owner.side_by_side(*(partial(_prepared, scan) for scan in scans)), strict=True)
+        on_device = partial(match, brains, visits, start, trained.network if trained else None, settings, stages)
+        matched, processor, why = on_device_or_cpu(on_device, processor, why)
+        record = {
+            "settings": asdict(settings) | {"smoothness": float(settings.smoothness), "threads": thread_owner.count()},
+            "device": processor.type,
+            "device_note": why,
+            "weights_sha256": trained.sha256 if trained else None,
+            "seconds": stages.seconds,
+        }
+        with stages("measuring"):
+            images, meeting = [scan.image for scan in scans], Meeting.of(brains, matched)
+            report, regions = reporting.measure(images, matched, meeting, drawn, record)
+    return Change(report, meeting, regions, images, inputs)
+
+
+def _prepared(scan: Scan) -> tuple[Brain, Visit]:
+    brain = stripped.preprocessed(scan)
+    return brain, Visit.of(scan.image, brain)

@@ -1,0 +1,107 @@
+"""Regions in the halfway space, named by the anatomy network or drawn by the user, and their change in volume."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from cictm.applying.images import pull_nearest
+from cictm.errors import InputError
+from cictm.files.reading import Source, read_voxels
+from cictm.geometry import Grid, Volume
+from cictm.labels import looks_like_labels
+from cictm.longitudinal import rescan
+from cictm.longitudinal.meeting import Meeting
+from cictm.network import bundled_anatomy, describe
+from cictm.similarity import Pyramid
+
+
+def _sides(*right: int) -> tuple[int, ...]:
+    return tuple(label + side for label in right for side in (0, 1))
+
+
+# By DLMUSE's label numbers, on which the network was trained. A lobe is its white matter and its cortex.
+_GROUPS = {
+    "Ventricles": (4, *_sides(49, 51)),
+    "Left hippocampus": (48,),
+    "Right hippocampus": (47,),
+    "Deep grey matter": (23, 30, *_sides(36, 55, 57, 59)),
+    "Frontal lobes": _sides(81, 104, 112, 118, 120, 124, 136, 140, 142, 146, 150, 152, 162, 164, 178, 182, 186, 190)
+    + _sides(192, 204),
+    "Parietal lobes": _sides(85, 106, 148, 168, 174, 176, 194, 198),
+    "Temporal lobes": _sides(87, 116, 122, 132, 154, 170, 180, 184, 200, 202, 206),
+    "Occipital lobes": _sides(83, 108, 114, 128, 134, 144, 156, 160, 196),
+    "Cerebellum": (*_sides(38, 40), 71, 72, 73),
+    "Brain stem": (35,),
+}
+_OTHERS = (0, 1, 11, 46, 69, 95, *_sides(31, 61, 75, 89, 91, 93, 100, 102, 138, 166, 172))
+_SCORED = sorted({*_OTHERS, *(label for group in _GROUPS.values() for label in group)})  # in the network's order
+_MOST_LABELS = 2000
+_LEAST_MEASURED = 0.8  # of a region: the rest lies outside a mask, or is cut off or excluded
+
+
+class Labels(NamedTuple):
+    """The user's whole numbers, [z, y, x] on a grid in the before scan's world (LPS mm)."""
+
+    voxels: np.ndarray
+    grid: Grid
+
+    @staticmethod
+    def read(source: Source) -> "Labels":
+        """From a path or a SimpleITK image."""
+        voxels, grid = read_voxels(source, "label map")
+        values = np.unique(voxels)
+        whole = np.all(np.abs(values) < 2**31) and not np.any(values % 1)
+        if not whole or len(values) > _MOST_LABELS or not looks_like_labels(voxels):
+            raise InputError(f"The label map must hold up to {_MOST_LABELS} whole numbers, in patches of one value.")
+        return Labels(voxels.astype(np.int32), grid)
+
+
+class Regions(NamedTuple):
+    """`voxels` holds a label or 0, [z, y, x] on the halfway grid. `names` says what each label is."""
+
+    voxels: np.ndarray
+    names: Mapping[int, str]
+
+    @staticmethod
+    def named(meeting: Meeting) -> "Regions":
+        """Model-labelled, in the mean of two T1 scans, so that both visits have the same."""
+        members = torch.tensor([[label in group for group in (_OTHERS, *_GROUPS.values())] for label in _SCORED])
+        shares = describe(bundled_anatomy().network, Pyramid({1: meeting.mean}), meeting.pose, members.float())
+        voxels = np.zeros(meeting.grid.shape, np.uint8)
+        for label, share in enumerate(shares.data[1:], start=1):
+            voxels[Volume(share[None], shares.grid).on(meeting.grid).array > 0.5] = label
+        voxels *= meeting.tissue | (voxels == 1)
+        return Regions(voxels, dict(enumerate(_GROUPS, start=1)))
+
+    @staticmethod
+    def drawn(labels: Labels, meeting: Meeting) -> "Regions":
+        """Carried from the before scan."""
+        voxels = pull_nearest(labels.voxels[..., None], labels.grid, meeting.transforms[0], meeting.grid)[..., 0]
+        if not voxels[meeting.shared].any():
+            raise InputError("The label map marks nothing in the before scan's brain; was it drawn on another scan?")
+        return Regions(voxels, {label: f"Label {label}" for label in np.unique(labels.voxels).tolist() if label})
+
+    def changes(self, meeting: Meeting) -> Iterator[dict[str, Any]]:
+        """Each region's part of the report. One that was not compared for the most part has no figures."""
+        marked = self.voxels != 0
+        labels, logs, shared = self.voxels[marked], meeting.log_jacobian.array[marked], meeting.shared[marked]
+        for label, name in self.names.items():
+            own = labels == label
+            measured = logs[own & shared]
+            usable = len(measured) > _LEAST_MEASURED * np.count_nonzero(own)
+            volume = len(measured) * meeting.grid.voxel_volume / 1000
+            yield {
+                "label": label,
+                "name": name,
+                "volume_ml": round(volume, 2),
+                "change_pct": round(change_pct(measured), 3) if usable else None,
+                "rescan_error_pct": rescan.regional_error_pct(name, volume) if usable else None,
+            }
+
+
+def change_pct(logs: np.ndarray) -> float:
+    """100·ln(after/before) of the volume of halfway voxels that have these log-Jacobians. Each visit has half."""
+    halves = np.exp(logs.astype(float) / 2)
+    return float(100 * np.log(halves.sum() / (1 / halves).sum()))

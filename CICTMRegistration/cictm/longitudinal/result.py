@@ -1,0 +1,110 @@
+"""The object that `cictm.change` returns, and its folder on disk."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import SimpleITK as sitk
+
+from cictm import threads as thread_owner
+from cictm.files import itk
+from cictm.files.paths import as_path
+from cictm.files.whole import whole_files
+from cictm.files.writing import write_image
+from cictm.geometry import Volume
+from cictm.longitudinal import folder as change_folder
+from cictm.longitudinal.meeting import Meeting
+from cictm.longitudinal.regions import Regions
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """`report` is the content of report.json. All images share one 1 mm grid in the halfway space (LPS mm).
+
+    `meeting` and `voxels` are for CICTM's own use.
+    """
+
+    report: dict[str, Any]
+    meeting: Meeting = field(repr=False)
+    _regions: Regions = field(repr=False)
+    _scans: Sequence[Volume] = field(repr=False)
+    _inputs: Sequence[Path] = field(repr=False)
+
+    @cached_property
+    def log_jacobian(self) -> sitk.Image:
+        """ln(volume after / volume before) at each voxel, less any scanner drift. It is 0 outside the brain."""
+        return self._itk_image("log_jacobian")
+
+    @cached_property
+    def before(self) -> sitk.Image:
+        """The earlier scan in its own intensities: moved, turned and corrected for drift, but not reshaped."""
+        return self._itk_image("before_halfway")
+
+    @cached_property
+    def after(self) -> sitk.Image:
+        """The same for the later scan."""
+        return self._itk_image("after_halfway")
+
+    @cached_property
+    def tissue(self) -> sitk.Image:
+        """1 where the whole-brain figure was measured."""
+        return self._itk_image("tissue")
+
+    @cached_property
+    def regions(self) -> sitk.Image:
+        """The `label` of each of the report's `regions`."""
+        return self._itk_image("regions")
+
+    @property
+    def to_before(self) -> sitk.Transform:
+        """Takes halfway points to the earlier scan: `sitk.Resample(scan, before, to_before)` is `before`."""
+        return itk.to_affine(self.meeting.frames.to_fixed)
+
+    @property
+    def to_after(self) -> sitk.Transform:
+        """The same for the later scan."""
+        return itk.to_affine(self.meeting.frames.to_moving)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the result's files, which replace those of an earlier one only when all are complete."""
+        change_folder.check_destination(as_path(folder), self._inputs)
+        self.write(as_path(folder))
+
+    def write(self, folder: Path) -> None:
+        """As `save`, into a folder that is known to be CICTM's own."""
+        from cictm.longitudinal import page  # its libraries need not be loaded for the figures alone
+
+        def write(name: str, file: BinaryIO) -> None:
+            write_image(self.voxels(name), self.meeting.grid, file, f"{name}.nii.gz")
+
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._threads(), whole_files([folder / name for name in change_folder.FILES]) as files:
+            images = change_folder.IMAGES
+            thread_owner.side_by_side(*(partial(write, name, file) for name, file in zip(images, files, strict=False)))
+            texts = [*map(itk.affine_text, self.meeting.frames), page.render(self.report, self.meeting, self._scans)]
+            texts.append(json.dumps(self.report, indent=2, allow_nan=False) + "\n")
+            for text, file in zip(texts, files[len(images) :], strict=True):
+                file.write(text.encode())
+
+    def voxels(self, name: str) -> np.ndarray:
+        """[z, y, x]: one of `folder.IMAGES`, as its file holds it. After a `fail` the map is empty."""
+        meeting, measured = self.meeting, self.report["verdict"] != "fail"
+        return {
+            "log_jacobian": lambda: meeting.log_jacobian.array * measured,
+            "before_halfway": lambda: self._scans[0].on(meeting.grid, meeting.frames.to_fixed).array,
+            "after_halfway": lambda: self._scans[1].on(meeting.grid, meeting.frames.to_moving).array,
+            "tissue": lambda: meeting.tissue.astype(np.uint8),
+            "regions": lambda: self._regions.voxels * meeting.shared,
+        }[name]()
+
+    def _threads(self) -> Any:
+        return thread_owner.limited_to(self.report["settings"]["threads"])
+
+    def _itk_image(self, name: str) -> sitk.Image:
+        with self._threads():
+            return itk.to_image(self.voxels(name), self.meeting.grid)
