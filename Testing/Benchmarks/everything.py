@@ -14,6 +14,8 @@ RUNS = (
     ("panel.py",),
     ("cohort.py",),
     ("template.py",),
+    ("change.py",),
+    ("change.py", "--times"),
 )
 
 if __name__ == "__main__":

@@ -76,15 +76,15 @@ Scheduler = Annotated[
 ]
 
 
-def mask_option(role: str) -> Any:
+def mask_option(role: str, *spellings: str) -> Any:
     """The option for the brain mask of one scan, such as the fixed one."""
     words = (
         f"Your own outline of the brain in the {role} scan: an image that is 0 outside it. Found for you, if left out."
     )
-    return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
+    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)
 
 
-def exclude_option(role: str) -> Any:
+def exclude_option(role: str, *spellings: str) -> Any:
     """The option for its exclusion mask."""
     words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
-    return typer.Option(metavar="FILE", help=words, rich_help_panel=ADVANCED)
+    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)

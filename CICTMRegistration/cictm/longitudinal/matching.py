@@ -21,7 +21,7 @@ from cictm.settings import Settings
 from cictm.similarity import Pyramid
 
 # Shorter steps than between two people: circling around a goal that is a tenth of a voxel away would bias it.
-_LEVELS = (Level(2, 12, sigma=0.5, force_sigma=1, rate=0.2), Level(1, 22, sigma=0.3, force_sigma=0.9, rate=0.12))
+_LEVELS = (Level(2, 12, sigma=0.5, force_sigma=1, rate=0.2), Level(1, 20, sigma=0.4, force_sigma=1, rate=0.15))
 _SETTLED = 0.001  # of a voxel
 _SKULL_MARGIN_CELLS = 2  # of 8 mm
 _SURELY_ONE_PERSON = 0.6  # the pattern, where `relate` asks for more because both may have been warped to a template

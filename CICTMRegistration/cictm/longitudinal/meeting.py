@@ -17,7 +17,8 @@ from cictm.preprocessing.template import template
 from cictm.results import maps, quality
 
 _MARGIN_MM = 12
-_WHITE_PERCENTILE, _TISSUE = 85, 0.45  # in a T1, fluid is darker than this share of white matter, and cortex brighter
+_FLUID, _WHITE = 2, 85  # percentiles of a T1 brain
+_TISSUE = 0.35  # of the way from fluid to white matter: cortex is brighter
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,9 @@ class Meeting:
     def of(brains: Sequence[Brain], matched: Matched) -> "Meeting":
         """`brains` are before and after."""
         fitted = matched.frames
-        middle = np.mean([move(np.linalg.inv(f), b.points.mean(axis=0)) for f, b in zip(fitted, brains, strict=True)], 0)
+        middle = np.mean(
+            [move(np.linalg.inv(f), b.points.mean(axis=0)) for f, b in zip(fitted, brains, strict=True)], 0
+        )
         half = _half_of(Frames(*(rigid_at(frame, middle) for frame in fitted)).affine)
         back = np.linalg.inv(half)
         placed = (half @ fitted.to_fixed + back @ fitted.to_moving) / 2  # from the space of the fit to the halfway one
@@ -75,8 +78,8 @@ class Meeting:
         """Boolean: that without its fluid, which grows as the brain shrinks. Only in a T1 can it be told apart."""
         if not self.in_t1 or not self.shared.any():
             return self.shared
-        white = np.percentile(self.mean.array[self.shared][::7], _WHITE_PERCENTILE)
-        return self.shared & (self.mean.array > _TISSUE * white)
+        fluid, white = np.percentile(self.mean.array[self.shared][::7], (_FLUID, _WHITE))
+        return self.shared & (self.mean.array > fluid + _TISSUE * (white - fluid))
 
     @property
     def in_t1(self) -> bool:
@@ -105,7 +108,8 @@ class Meeting:
             "folded_voxels": sum(np.count_nonzero(each.data[1].numpy() <= 0) for each in self._jacobians),
             "correlation": maps.correlation(before.array[inside], after.array[inside]),
             "largest_mismatch_ml": quality.largest_patch_ml(maps.mismatch(before, after, inside), inside),
-            "mask_agreement": np.count_nonzero(self.shared) / max(*map(np.count_nonzero, self._masks), 1),
+            "enhanced_ml": _enhanced_voxels(*(image.array[self.shared] for image in self._images)) / 1000,
+            "mask_agreement": np.count_nonzero(self.shared) / np.max([*map(np.count_nonzero, self._masks), 1]),
             "coverage": np.mean(in_view[0] & in_view[1]),
             "sd_log_jacobian": self.log_jacobian.array[self.shared].std() if self.shared.any() else 0,
         }
@@ -124,6 +128,20 @@ class Meeting:
     @cached_property
     def _jacobians(self) -> list[Volume]:
         return [transform.residual.jacobians() for transform in self.transforms]
+
+
+def _enhanced_voxels(before: np.ndarray, after: np.ndarray) -> int:
+    """How many more voxels outshine both white matter and the other visit in one list of intensities than in the other.
+
+    Noise and misalignment do that in both alike.
+    """
+    if not len(before):
+        return 0
+    before, after = (each / max(np.percentile(each[::7], _WHITE), 1e-6) for each in (before, after))
+    counts = [
+        int(np.count_nonzero((own > 1.1) & (own > other + 0.3))) for own, other in ((before, after), (after, before))
+    ]
+    return abs(counts[0] - counts[1])
 
 
 def _half_of(rigid: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ ROLES = ("before", "after")
 _UNLIKE_VOXELS, _THICKEST_MM = 1.15, 2.5  # a ratio of sizes, and a size
 _UNLIKE_SHARPNESS = 0.75  # σ in voxels of the finer scan; resampling once blurs by about 0.4
 _UNLIKE_TONE = 0.015
+_MOST_ENHANCED_ML = 1.0
 _CLEAR_PATTERN = 0.5
 _MOST_DRIFT_PCT, _MOST_CHANGE_PCT = 1.0, 8.0
 _LEAST_SKULL_MATCH = 0.8
@@ -40,7 +41,7 @@ def doubts(findings: Findings) -> list[str]:
 def notes(findings: Findings) -> Iterator[str]:
     """What the user should know, although it is no fault."""
     if (drift := findings["skull_volume_change_pct"]) is None:
-        yield "Without the skull in both scans, a drift in the scanner's scale cannot be told from a change in the brain."
+        yield "Without the skull in both scans, drift in the scanner's scale cannot be told from a change in size."
     else:
         yield f"The skull measures {drift:+.2f} % by volume. That was taken for scanner drift, and is subtracted."
     if lacking := sum(region["change_pct"] is None for region in findings["regions"]):
@@ -50,9 +51,11 @@ def notes(findings: Findings) -> Iterator[str]:
 def _about_the_protocols(findings: Findings) -> Iterator[str]:
     figures, (before, after) = findings["quality"], (findings[role] for role in ROLES)
     if findings["contrasts_differ"]:
-        yield "The visits differ in contrast, so only the brain's overall size was compared, and even that is unreliable."
+        yield "The visits differ in contrast, so only their overall size was compared, and even that is unreliable."
     elif abs(figures["tone"]) > _UNLIKE_TONE:
         yield "The visits differ somewhat in contrast, which can pass for a change in volume."
+    elif figures["enhanced_ml"] > _MOST_ENHANCED_ML:
+        yield f"In one visit only, {figures['enhanced_ml']:.1f} mL are very bright, as with a contrast agent."
     elif before["looks_like"] != "t1" or after["looks_like"] != "t1":
         yield "The scans do not look T1-weighted, so the brain's volume includes its fluid, and no regions are named."
     # Finer voxels are averaged to about 1 mm, so their size does not matter.
@@ -61,7 +64,7 @@ def _about_the_protocols(findings: Findings) -> Iterator[str]:
         words = [" × ".join(f"{size:.2g}" for size in sorted(scan["voxel_mm"])) for scan in (before, after)]
         yield f"The visits differ in slice thickness or voxel size ({words[0]} and {words[1]} mm)."
     elif (thickest := max(sizes[0][2], sizes[1][2])) > _THICKEST_MM:
-        yield f"The slices are {thickest:.2g} mm thick. The error is then larger than the rescan error shown."
+        yield f"The slices are {thickest:.2g} mm thick. The error can then be far larger than the rescan error shown."
     elif figures["blur_mm"] > _UNLIKE_SHARPNESS * min(sizes[0][2], sizes[1][2]):
         yield "One visit is clearly less sharp, as from thicker slices or movement."
 

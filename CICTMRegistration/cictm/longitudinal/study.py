@@ -1,0 +1,167 @@
+"""`cictm.change_per_year`: the change of everybody in a table of visits."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import cictm
+from cictm.errors import InputError
+from cictm.files import outputs
+from cictm.files.folder import REPORT
+from cictm.files.paths import as_path
+from cictm.files.silence import libraries_silenced
+from cictm.files.whole import check_writable
+from cictm.listing import Entry
+from cictm.longitudinal import folder as change_folder
+from cictm.longitudinal.pair import checked, compare, network_for
+from cictm.longitudinal.rates import Pair, Person
+from cictm.longitudinal.rows import WHOLE_BRAIN
+from cictm.longitudinal.timeline import people_in
+from cictm.preprocessing import Scan
+from cictm.progress import Counter
+from cictm.settings import Device, Method, Settings
+from cictm.studies import capacity
+from cictm.studies.folder import SUMMARY, place_of
+from cictm.studies.plan import File, Plan
+from cictm.studies.recipe import fingerprint
+from cictm.studies.workers import Problem, working
+
+KIND, FORMAT = "table of changes", 1
+RECORD, RESULTS, REGIONS, PAIRS = "changes.json", "pairs", "regions.csv", "pairs.csv"
+
+_FILES = (RESULTS, SUMMARY, REGIONS, PAIRS)
+_BYTES_PER_PAIR = 5e7
+_log = logging.getLogger("cictm")
+
+
+def change_per_year(
+    scans: File,
+    output: File,
+    method: Method = "refined",
+    *,
+    scheduler: str | None = None,
+    smoothness: float = 1.0,
+    weights: File | None = None,
+    device: Device = "auto",
+    threads: int | None = None,
+    progress: Counter | None = None,
+) -> list[Person]:
+    """Run `change` on every two visits of each person, and fit a rate. Only what is missing or changed is done.
+
+    Args:
+        scans: A table with the columns subject, image, and date, years, months, days or age; or a BIDS folder.
+        output: The folder for summary.csv, regions.csv, pairs.csv and each pair's result.
+        progress: Called at the start and after each pair with how many are done, and of how many.
+
+    The other options are those of `change` and `cohort`. The columns mask, exclude and labels are used if present.
+
+    Raises:
+        InputError: If the table, an option or the folder is refused. A bad scan is only listed.
+    """
+    folder = as_path(output).absolute()
+    plan = Plan.of(scans, method, smoothness, weights, device, threads, None, None, None)
+    trained = network_for(checked(plan.settings), plan.weights)
+    made_with = {"method": method, "smoothness": float(smoothness), "version": cictm.__version__}
+    made_with["weights"] = trained.sha256 if trained else plan.settings.weights
+    people = people_in(list(plan.entries.values()), plan.source)
+    check_writable(folder, f"The output folder {str(folder)!r}")
+    plan.check_apart(plan.recipe(plan.source), [folder / name for name in (RECORD, *_FILES)])
+    owners, pairs = [], []
+    for owner, visits in enumerate(people):
+        for before, after in combinations(visits, 2):
+            place = Path(RESULTS, *(Path(place_of(visit.entry)).name[-40:] for visit in (before, after)))
+            owners.append(owner)
+            pairs.append(Pair(before, after, folder / place, "pending", []))
+    needed = _BYTES_PER_PAIR * sum(not (pair.folder / REPORT).exists() for pair in pairs)
+    _log.info(capacity.check_disk(folder, needed, "free some space"))
+    grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
+    crew = capacity.crew_for(len(pairs), grids, threads, "cpu" if scheduler else device)
+    with outputs.claimed(folder, RECORD, _FILES):
+        outputs.write_document(folder / RECORD, KIND, FORMAT, {"made_with": made_with})
+        task = _PairTask(plan.settings, plan.weights, made_with)
+        own: list[list[Pair]] = [[] for _ in people]
+        for owner, pair in zip(owners, _run(task, pairs, scheduler, crew, progress), strict=True):
+            own[owner].append(pair)
+        results = [Person.of(visits[0].entry.subject, each) for visits, each in zip(people, own, strict=True)]
+        _write_tables(folder, results)
+    return results
+
+
+@dataclass(frozen=True)
+class _PairTask:
+    """What a worker does for two visits."""
+
+    settings: Settings
+    weights: Path | None
+    made_with: dict[str, Any]
+
+    def __call__(self, pair: Pair) -> tuple[dict[str, Any], bool]:
+        """The pair's report, and whether it had to be made."""
+        labels, folder = pair.before.entry.labels, pair.folder
+        with libraries_silenced():
+            before, after = _read(pair.before.entry, "before"), _read(pair.after.entry, "after")
+            drawn = [Scan.read(labels, "labelled")] if labels else []
+            made_with = self.made_with | {"scans": [fingerprint(scan) for scan in (before, after, *drawn)]}
+            with outputs.claimed(folder, REPORT, (), wait=True):
+                with suppress(InputError):
+                    report = outputs.read_document(folder / REPORT, change_folder.KIND, change_folder.FORMAT)
+                    whole = all((folder / name).is_file() for name in change_folder.FILES)
+                    if whole and report.get("made_with") == made_with:
+                        return report, False
+                result = compare((lambda: before, lambda: after), self.settings, self.weights, None, labels)
+                result.report["made_with"] = made_with
+                result.write(folder)
+        return result.report, True
+
+
+def _read(entry: Entry, role: str) -> Scan:
+    if entry.image is None:
+        raise InputError("The row names no image.")
+    return Scan.read(entry.image, role, entry.mask, entry.exclude)
+
+
+def _run(
+    task: _PairTask, pairs: Sequence[Pair], scheduler: str | None, crew: capacity.Crew, progress: Counter | None
+) -> list[Pair]:
+    """The same pairs, each with its outcome."""
+    finished, measured, unchanged, tell = list(pairs), 0, 0, progress or (lambda done, total: None)
+    with working(scheduler, crew) as workers:
+        tell(0, len(pairs))
+        for done, (index, outcome) in enumerate(workers.each(task, pairs), start=1):
+            if isinstance(outcome, Problem):
+                finished[index] = pairs[index]._replace(verdict="error", reasons=[outcome.reason])
+            else:
+                report, is_new = outcome
+                finished[index] = pairs[index]._replace(
+                    verdict=report["verdict"], reasons=report["reasons"], report=report
+                )
+                measured, unchanged = measured + is_new, unchanged + (not is_new)
+            tell(done, len(pairs))
+    _log.info(f"Pairs measured now: {measured}. Up to date already: {unchanged}.")
+    return finished
+
+
+def _write_tables(folder: Path, people: Sequence[Person]) -> None:
+    """They give intervals, but no date and no age."""
+    rate = ("change_pct_per_year", "rescan_error_pct_per_year")
+    columns = {
+        SUMMARY: ("subject", "verdict", *rate, "years", "reasons"),
+        REGIONS: ("subject", "verdict", "region", *rate),
+        PAIRS: ("subject", "before", "after", "verdict", "brain_volume_change_pct", "years", "reasons", "folder"),
+    }
+    rows: dict[str, list[tuple]] = {name: [] for name in columns}
+    for person in people:
+        who, brain = (person.subject, person.verdict), person.rates.get(WHOLE_BRAIN, (None, None))
+        rows[SUMMARY].append((*who, *brain, round(person.years, 4), " ".join(person.reasons)))
+        rows[REGIONS] += [(*who, name, *each) for name, each in person.rates.items()]
+        for pair in person.pairs:
+            names = person.subject, pair.before.entry.name, pair.after.entry.name
+            found = pair.verdict, pair.report and pair.report["brain_volume_change_pct"], round(pair.years, 4)
+            place = pair.report and pair.folder.relative_to(folder).as_posix()
+            rows[PAIRS].append((*names, *found, " ".join(pair.reasons), place))
+    for name, header in columns.items():
+        outputs.write_table(folder / name, header, (dict(zip(header, row, strict=True)) for row in rows[name]))
