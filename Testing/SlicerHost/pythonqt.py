@@ -5,6 +5,7 @@ from types import ModuleType, SimpleNamespace
 from PyQt5 import QtCore, QtGui, QtWidgets
 
 WIDGETS = (
+    "QCheckBox",
     "QComboBox",
     "QDoubleSpinBox",
     "QFormLayout",

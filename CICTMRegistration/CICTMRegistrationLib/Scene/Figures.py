@@ -1,5 +1,6 @@
 """A report in words: the verdict, the folds, the worst places, and the table of figures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from slicer.i18n import tr as _
@@ -19,6 +20,11 @@ def verdict(report: dict[str, Any]) -> str:
         "check": _("Look at this result carefully before you use it."),
         "fail": _("Do not use this result."),
     }[report["verdict"]]
+
+
+def signedVerdict(report: dict[str, Any]) -> str:
+    """The same after a sign, which does not depend on colour."""
+    return {"pass": "✓ ", "check": "⚠ ", "fail": "✕ "}[report["verdict"]] + verdict(report)
 
 
 def folds(report: dict[str, Any]) -> str:
@@ -42,11 +48,11 @@ def howMade(report: dict[str, Any]) -> list[str]:
         sentences.append(_("Not with the bundled weights."))
     if settings.get("initial"):
         sentences.append(_("With your starting transform."))
-    for role, own, leftOut in (
-        ("moving", _("With your moving brain mask."), _("{volume} mL left out of the moving brain.")),
-        ("fixed", _("With your fixed brain mask."), _("{volume} mL left out of the fixed brain.")),
+    for role, visit, own, leftOut in (
+        ("moving", "after", _("With your moving brain mask."), _("{volume} mL left out of the moving brain.")),
+        ("fixed", "before", _("With your fixed brain mask."), _("{volume} mL left out of the fixed brain.")),
     ):
-        scan = report.get(role, {})
+        scan = report.get(role) or report.get(visit, {})
         sentences += [own] * (scan.get("mask") == "given")
         sentences += [leftOut.format(volume=f"{scan['excluded_ml']:g}")] if scan.get("excluded_ml") else []
     return sentences
@@ -92,8 +98,13 @@ def addTable(report: dict[str, Any]) -> Any:
         (_("Log volume ratio of the affine"), f"{report['affine_log_volume']:.3f}"),
         (_("Use"), notice()),
     ]
-    table = addNode("vtkMRMLTableNode", _("CICTM quality"))
-    for title, cells in zip((_("Figure"), _("Value")), zip(*rows, strict=True), strict=True):
+    return addRows(_("CICTM quality"), (_("Figure"), _("Value")), rows)
+
+
+def addRows(name: str, titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Any:
+    """A locked table node of text."""
+    table = addNode("vtkMRMLTableNode", name)
+    for title, cells in zip(titles, zip(*rows, strict=True), strict=True):
         column = table.AddColumn()
         column.SetName(title)
         column.SetNumberOfValues(len(cells))

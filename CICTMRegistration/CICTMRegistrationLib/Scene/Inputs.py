@@ -47,6 +47,15 @@ def obstacle(choices: Choices) -> str | None:
     return _obstacleIn(moving, _("The moving scan")) or _obstacleIn(fixed, _("The fixed scan"))
 
 
+def obstacleToChange(choices: Choices) -> str | None:
+    """Why no change can be measured between them; None if it can."""
+    if choices.fixed is None or choices.moving is None:
+        return _("Choose the patient's earlier and later scan.")
+    if choices.method == "rigid":
+        return _("Moving and turning alone cannot measure a change. Choose another method under Advanced.")
+    return obstacle(choices)
+
+
 def obstacleToChecking(choices: Choices) -> str | None:
     """Why the transform cannot be tested; None if it can."""
     if choices.checked is None:

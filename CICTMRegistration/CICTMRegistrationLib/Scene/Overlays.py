@@ -1,5 +1,6 @@
 """Nodes that are drawn over a scan, with their colours and legends. Maps are NaN where they are to stay clear."""
 
+import colorsys
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -71,14 +72,29 @@ def addDifference(image: Image) -> Any:
     return volume
 
 
+def addChange(image: Image) -> Any:
+    """In percent, on one scale for all results, symmetric about white."""
+    end = colours.CHANGE_END_PCT
+    volume = addVolume(image, _("CICTM change in volume (%)"), window=(-end, end))
+    _colour(volume, "CICTM log-Jacobian colours", colours.LOG_JACOBIAN)
+    _addLegend(volume, _("Volume (%)\nBlue: has shrunk\nRed: has grown"), "%+5.0f")
+    return volume
+
+
+def addRegions(image: Image, names: dict[int, str]) -> Any:
+    """A label map whose labels, counted from 1, have these names."""
+    hues = {name: colorsys.hsv_to_rgb(0.382 * label % 1, 0.7, 1) for label, name in names.items()}
+    return _addLabels(image, _("CICTM regions (model-labelled)"), "CICTM region colours", hues)
+
+
 def addFolds(image: Image) -> Any:
     """A red label map."""
-    return _addLabel(image, _("CICTM folds"), "CICTM fold colour", (1.0, 0.0, 0.0))
+    return _addLabels(image, _("CICTM folds"), "CICTM fold colour", {"Marked": (1.0, 0.0, 0.0)})
 
 
 def addMask(image: Image, name: str) -> Any:
     """A green label map."""
-    return _addLabel(image, name, "CICTM mask colour", (0.2, 0.8, 0.4))
+    return _addLabels(image, name, "CICTM mask colour", {"Marked": (0.2, 0.8, 0.4)})
 
 
 def addGrid(residual: Image) -> Any:
@@ -127,14 +143,15 @@ def _colour(volume: Any, name: str, scale: Sequence[colours.Colour], clearBelow:
     display.ApplyThresholdOn()
 
 
-def _addLabel(image: Image, name: str, colourName: str, colour: colours.Colour) -> Any:
+def _addLabels(image: Image, name: str, colourName: str, labels: dict[str, colours.Colour]) -> Any:
     table = slicer.mrmlScene.GetFirstNode(colourName, "vtkMRMLColorTableNode")
     if table is None:
         table = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLColorTableNode", colourName)
         table.SetTypeToUser()
-        table.SetNumberOfColors(2)
+        table.SetNumberOfColors(1 + len(labels))
         table.SetColor(0, "Background", 0, 0, 0, 0)
-        table.SetColor(1, "Marked", *colour, 1)
+        for label, (title, colour) in enumerate(labels.items(), start=1):
+            table.SetColor(label, title, *colour, 1)
     volume = addVolume(image, name, "vtkMRMLLabelMapVolumeNode")
     volume.GetDisplayNode().SetAndObserveColorNodeID(table.GetID())
     return volume

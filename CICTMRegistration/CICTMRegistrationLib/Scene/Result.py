@@ -8,7 +8,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Inputs, Spaces, Transforms
+from CICTMRegistrationLib.Scene import Folders, Inputs, Spaces, Transforms
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
 from CICTMRegistrationLib.Scene.Sampling import ancestors
 
@@ -68,7 +68,7 @@ class Result:
     @property
     def title(self) -> str:
         """The name of its folder."""
-        return _hierarchy().GetItemName(self._folder())
+        return Folders.titleOf(self.anchor)
 
     def node(self, role: str) -> Any:
         """The node in a role, such as fixed, warped or log_jacobian; None if it was deleted or never made."""
@@ -97,7 +97,7 @@ class Result:
         """Put a node, which lies `on` the fixed or the moving scan, in the result's folder, and give it back."""
         if not node.IsA("vtkMRMLTransformNode") and (scan := self.node(on)):
             Spaces.mark(node, scan)
-        _hierarchy().CreateItem(self._folder(), node)
+        Folders.join(self.anchor, node)
         if role is not None:
             self.anchor.SetNodeReferenceID(reference(role), node.GetID())
         return node
@@ -144,13 +144,6 @@ class Result:
         return expected is None or (
             image is not None and np.allclose(fingerprint(image), expected, rtol=1e-7, atol=0.01)
         )
-
-    def _folder(self) -> int:
-        return _hierarchy().GetItemParent(_hierarchy().GetItemByDataNode(self.anchor))
-
-
-def _hierarchy() -> Any:
-    return slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
 
 
 def _missing() -> str:

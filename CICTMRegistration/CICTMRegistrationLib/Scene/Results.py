@@ -10,7 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cictm.files.folder import EXTRA_IMAGES
-from CICTMRegistrationLib.Scene import Figures, Overlays
+from CICTMRegistrationLib.Scene import Figures, Folders, Overlays
 from CICTMRegistrationLib.Scene.Images import Image, windowOf
 from CICTMRegistrationLib.Scene.Inputs import Choices
 from CICTMRegistrationLib.Scene.Result import (
@@ -52,13 +52,11 @@ def add(
     for role, node in present.items():
         table.SetNodeReferenceID(reference(role), node.GetID())
 
-    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(scene)
     if checked is None:
         title = _("CICTM: {moving} to {fixed}").format(moving=choices.moving.GetName(), fixed=choices.fixed.GetName())
     else:
         title = _("CICTM: check of {transform}").format(transform=checked.GetName())
-    parent = _studyOf(hierarchy, [present[role] for role in ("moving", "fixed") if role in present])
-    hierarchy.CreateItem(hierarchy.CreateFolderItem(parent, hierarchy.GenerateUniqueItemName(title)), table)
+    Folders.start(title, table, [present[role] for role in ("moving", "fixed") if role in present])
 
     result = Result(table)
     if checked is None:
@@ -87,12 +85,3 @@ def add(
         if role in images:
             result.add(make(images.pop(role)), role, on="moving" if role == "moving_mask" else "fixed")
     return result
-
-
-def _studyOf(hierarchy: Any, scans: list[Any]) -> int:
-    """The study, or else the patient, of the first scan that has one; otherwise the top of the scene."""
-    for item in filter(None, map(hierarchy.GetItemByDataNode, scans)):
-        for level in ("Study", "Patient"):
-            if ancestor := hierarchy.GetItemAncestorAtLevel(item, level):
-                return ancestor
-    return hierarchy.GetSceneItemID()

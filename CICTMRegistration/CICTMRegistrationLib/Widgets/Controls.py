@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import ctk
 import qt
 import slicer
+from slicer.i18n import tr as _
 
 
 class Choice(NamedTuple):
@@ -34,6 +35,14 @@ def label(name: str, text: str = "") -> Any:
     return widget
 
 
+def boldLabel(name: str) -> Any:
+    """The same in bold."""
+    widget, font = label(name), qt.QFont()
+    font.setBold(True)
+    widget.setFont(font)
+    return widget
+
+
 def say(widget: Any, text: str) -> None:
     """Set a label's text. An empty label takes no room."""
     widget.text = text
@@ -48,10 +57,69 @@ def button(name: str, text: str, toolTip: str, onClick: Callable[[], None]) -> A
     return widget
 
 
+def resultMenu(name: str, onChosen: Callable[[int], None]) -> Any:
+    """A menu of the scene's results. `onChosen` gets the index of the one that the user picks."""
+    menu = named(qt.QComboBox(), name, _("The results in this scene, oldest first."))
+    menu.minimumContentsLength = 20  # or a long name would widen the panel
+    menu.sizeAdjustPolicy = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon
+    menu.connect("activated(int)", onChosen)
+    return menu
+
+
+def offer(menu: Any, titles: Sequence[str], current: int) -> None:
+    """Fill such a menu. It is hidden unless there is a choice."""
+    menu.clear()
+    menu.addItems(list(titles))
+    menu.currentIndex = current
+    menu.visible = len(titles) > 1
+
+
+def table(name: str, toolTip: str, titles: Sequence[str], height: int) -> Any:
+    """A table of text that cannot be edited, `height` pixels high."""
+    widget = named(qt.QTableWidget(), name, toolTip)
+    widget.columnCount = len(titles)
+    widget.setHorizontalHeaderLabels(list(titles))
+    widget.setEditTriggers(qt.QAbstractItemView.NoEditTriggers)
+    widget.selectionBehavior = qt.QAbstractItemView.SelectRows
+    widget.selectionMode = qt.QAbstractItemView.SingleSelection
+    widget.horizontalHeader().stretchLastSection = True
+    widget.verticalHeader().visible = False
+    widget.verticalHeader().defaultSectionSize = 22
+    widget.minimumHeight = widget.maximumHeight = height
+    return widget
+
+
+def fill(widget: Any, rows: Sequence[Sequence[str]]) -> None:
+    """Set such a table's rows. Without any it takes no room."""
+    widget.visible = bool(rows)
+    widget.rowCount = len(rows)
+    for index, cells in enumerate(rows):
+        for column, text in enumerate(cells):
+            widget.setItem(index, column, qt.QTableWidgetItem(text))
+    widget.resizeColumnToContents(0)
+
+
+def opacitySlider(name: str) -> Any:
+    """From 0 to 100."""
+    slider = named(qt.QSlider(qt.Qt.Horizontal), name, _("How strongly the upper layer is drawn."))
+    slider.maximum = 100
+    slider.value = 60
+    return slider
+
+
+def stack(*widgets: Any) -> Any:
+    """Widgets one below the other, as one widget."""
+    return _holding(qt.QVBoxLayout, widgets)
+
+
 def row(*widgets: Any) -> Any:
     """Widgets side by side, as one widget."""
+    return _holding(qt.QHBoxLayout, widgets)
+
+
+def _holding(kindOfLayout: Any, widgets: Sequence[Any]) -> Any:
     holder = qt.QWidget()
-    layout = qt.QHBoxLayout(holder)
+    layout = kindOfLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
         layout.addWidget(widget)

@@ -15,7 +15,6 @@ from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Widgets.Settings import Settings
 from CICTMRegistrationLib.Widgets.ViewButtons import ViewButtons
 
-_SIGNS = {"pass": "✓", "check": "⚠", "fail": "✕"}
 _VIEW_OF = {"fold": "folds", "mismatch": "mismatch", "larger": "log_jacobian", "smaller": "log_jacobian"}
 
 
@@ -28,17 +27,12 @@ class ResultSection(slicer.util.VTKObservationMixin):
         self._superseded = False
         self._all: list[Result] = []
         self._settings, self._onChange = settings, onChange
-        self._menu = Controls.named(qt.QComboBox(), "results", _("The results in this scene, oldest first."))
-        self._menu.minimumContentsLength = 20  # or a long name would widen the panel
-        self._menu.sizeAdjustPolicy = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon
-        self._menu.connect("activated(int)", lambda index: self.present(self._all[index]))
-        lines = [Controls.label(name) for name in ("verdict", "reasons", "notes", "foldCount", "pair")]
+        self._menu = Controls.resultMenu("results", lambda index: self.present(self._all[index]))
+        lines = [Controls.boldLabel("verdict"), *map(Controls.label, ("reasons", "notes", "foldCount", "pair"))]
         self._verdict, self._reasons, self._notes, self._folds, self._pair = lines
-        font = qt.QFont()
-        font.setBold(True)
-        self._verdict.setFont(font)
         self.views = ViewButtons(settings, self._correct)
-        self._places = _placesTable()
+        about = _("Click a place to go there. Volumes are after the affine.")
+        self._places = Controls.table("places", about, (_("Worst places"), _("How much")), height=150)
         for signal in ("cellClicked(int,int)", "cellActivated(int,int)"):
             self._places.connect(signal, lambda row, _column: self._goTo(row))
 
@@ -85,10 +79,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
         self.views.follow(result)
         self._watchOutlines()
         if result is not None:
-            self._menu.clear()
-            self._menu.addItems([each.title for each in self._all])
-            self._menu.currentIndex = self._all.index(result)
-            self._menu.visible = len(self._all) > 1
+            Controls.offer(self._menu, [each.title for each in self._all], self._all.index(result))
             self._describe(result)
         for each in self._all:
             each.restoreInterpolation()
@@ -96,7 +87,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
 
     def _describe(self, result: Result) -> None:
         report = result.report
-        Controls.say(self._verdict, f"{_SIGNS[report['verdict']]} {Figures.verdict(report)}")
+        Controls.say(self._verdict, Figures.signedVerdict(report))
         Controls.say(self._reasons, "\n".join(f"• {reason}" for reason in report["reasons"]))
         Controls.say(self._notes, "\n".join(report.get("notes", ())))
         Controls.say(self._folds, Figures.folds(report))
@@ -109,13 +100,7 @@ class ResultSection(slicer.util.VTKObservationMixin):
         else:
             pair = _("Matched {moving} to {fixed}, on the CPU.")
         Controls.say(self._pair, " ".join([pair.format(**names), *Figures.howMade(report)]))
-        places = report.get("places", [])
-        self._places.visible = bool(places)
-        self._places.rowCount = len(places)
-        for row, place in enumerate(places):
-            for column, text in enumerate(Figures.place(place)):
-                self._places.setItem(row, column, qt.QTableWidgetItem(text))
-        self._places.resizeColumnToContents(0)
+        Controls.fill(self._places, [Figures.place(place) for place in report.get("places", [])])
 
     def _goTo(self, row: int) -> None:
         assert self.result is not None
@@ -151,17 +136,3 @@ class ResultSection(slicer.util.VTKObservationMixin):
             for role in ROLES:
                 if outline is result.node(f"{role}_outline") and self._settings[role] is result.node(role):
                     self._settings[f"{role}Mask"] = outline
-
-
-def _placesTable() -> Any:
-    table = Controls.named(qt.QTableWidget(), "places", _("Click a place to go there. Volumes are after the affine."))
-    table.columnCount = 2
-    table.setHorizontalHeaderLabels([_("Worst places"), _("How much")])
-    table.setEditTriggers(qt.QAbstractItemView.NoEditTriggers)
-    table.selectionBehavior = qt.QAbstractItemView.SelectRows
-    table.selectionMode = qt.QAbstractItemView.SingleSelection
-    table.horizontalHeader().stretchLastSection = True
-    table.verticalHeader().visible = False
-    table.verticalHeader().defaultSectionSize = 22
-    table.minimumHeight = table.maximumHeight = 150
-    return table

@@ -36,9 +36,7 @@ class ViewButtons:
             grid.addWidget(self._buttons[view], index // _PER_ROW, index % _PER_ROW)
         self._onePerson = Controls.row(*(self._buttons[view] for view in Views.ONE_PERSON))
 
-        slider = Controls.named(qt.QSlider(qt.Qt.Horizontal), "opacity", _("How strongly the upper layer is drawn."))
-        slider.maximum = 100
-        slider.value = 60
+        slider = Controls.opacitySlider("opacity")
         self._slider = settings.bind(Controls.propertyChoice(slider, "value", "valueChanged(int)"))
         slider.connect("valueChanged(int)", lambda _value: self._onSlide())
         self._below, self._above = Controls.label("below"), Controls.label("above")

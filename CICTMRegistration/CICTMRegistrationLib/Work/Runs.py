@@ -1,4 +1,4 @@
-"""The three things that need the worker: registering, checking another transform, and exporting."""
+"""What needs the worker: registering, measuring a change, checking another transform, and exporting."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from cictm import InputError
 from cictm.files import folder as resultFolder
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Inputs, Results
+from CICTMRegistrationLib.Scene.Change import Change
 from CICTMRegistrationLib.Scene.Images import Image
 from CICTMRegistrationLib.Scene.Inputs import Choices
 from CICTMRegistrationLib.Scene.Result import Result
@@ -21,6 +22,20 @@ from CICTMRegistrationLib.Work.WorkerProcess import Worker
 
 def register(worker: Worker, choices: Choices) -> Steps[Result]:
     """Register the chosen scans, and add the result to the scene."""
+    made, answer, scans = yield from _onThePair("register", worker, choices)
+    return Results.add(made, answer, choices, scans)
+
+
+def change(worker: Worker, choices: Choices) -> Steps[Change]:
+    """Measure the change from the fixed scan to the moving one, which is the later, and add it to the scene."""
+    made, answer, _scans = yield from _onThePair("change", worker, choices)
+    return Change.add(made, answer["report"], choices)
+
+
+def _onThePair(
+    kind: str, worker: Worker, choices: Choices
+) -> Steps[tuple[dict[str, Image], dict[str, Any], dict[str, Image]]]:
+    """The images that a job made, its answer, and the scans as the worker got them."""
     if reason := Inputs.obstacle(choices):
         raise Refusal(reason)
     options: dict[str, Any] = {"method": choices.method, "smoothness": choices.smoothness, "device": choices.device}
@@ -32,9 +47,9 @@ def register(worker: Worker, choices: Choices) -> Steps[Result]:
         images = _write(scans, folder)
         images |= _write((yield from Inputs.masksOf(choices, scans)), folder)
         yield Progress(_("Starting"), 0.02)
-        answer = yield from worker.run({"kind": "register", "images": images, "options": options})
+        answer = yield from worker.run({"kind": kind, "images": images, "options": options})
         made = yield from _read(answer, folder)
-    return Results.add(made, answer, choices, scans)
+    return made, answer, scans
 
 
 def inspect(worker: Worker, choices: Choices) -> Steps[Result]:

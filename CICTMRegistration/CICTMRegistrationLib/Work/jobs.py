@@ -59,7 +59,8 @@ def run(job: Job, folder: Path, send: Send) -> None:
     send = handler = _WithNotice(send)
     logging.getLogger("cictm").addHandler(handler)
     try:
-        send(answer={"register": _register, "inspect": _inspect, "export": _export}[job["kind"]](job, folder, send))
+        kinds = {"register": _register, "change": _change, "inspect": _inspect, "export": _export}
+        send(answer=kinds[job["kind"]](job, folder, send))
     except cictm.InputError as error:
         send(problem=str(error))
     except MemoryError:
@@ -71,18 +72,18 @@ def run(job: Job, folder: Path, send: Send) -> None:
     torch.cuda.empty_cache()
 
 
-def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
-    options = job["options"]
+def _arguments(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    """Those of `cictm.register`, with the progress going to Slicer."""
+    options = job["options"] | {name: _read_scan(job, folder, name) for name in job["images"]}
     processor, note = devices.choose_device(options["device"])
     device = _device(processor.type, note)
     if "initial" in options:
         options["initial"] = itk.to_affine(_flipped(options["initial"]))
-    result = cictm.register(
-        **{name: _read_scan(job, folder, name) for name in job["images"]},
-        **options,
-        lazy=True,
-        progress=lambda stage, done: send(stage=stage, done=0.05 + 0.8 * done, device=device),
-    )
+    return options | {"progress": lambda stage, done: send(stage=stage, done=0.05 + 0.8 * done, device=device)}
+
+
+def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    result = cictm.register(**_arguments(job, folder, send), lazy=True)
     report, outputs = result.report, result.outputs
     assert isinstance(outputs, Computed)
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
@@ -96,6 +97,22 @@ def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
         forward, inverse = outputs.alignment.solved.transforms
         makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
     return _answer(folder, outputs.review, makers, report) | {"page": outputs.page(report)}
+
+
+def _change(job: Job, folder: Path, send: Send) -> dict[str, Any]:
+    """The fixed scan is the earlier. The map is in percent, and NaN outside the brain."""
+    arguments = _arguments(job, folder, send)
+    result = cictm.change(arguments.pop("fixed"), arguments.pop("moving"), **arguments)
+    report, meeting = result.report, result.meeting
+    send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
+    images = {role: result.voxels(f"{role}_halfway") for role in ("before", "after")}
+    if report["verdict"] != "fail":
+        images["change"] = np.where(meeting.shared, 100 * result.voxels("log_jacobian"), np.nan)
+    if report["regions"]:
+        images["regions"] = result.voxels("regions")
+    for name, voxels in images.items():
+        np.save(folder / f"{name}.npy", voxels)
+    return {"images": dict.fromkeys(images, (RAS_TO_LPS @ meeting.grid.matrix).tolist()), "report": report}
 
 
 def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:

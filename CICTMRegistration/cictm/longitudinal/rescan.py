@@ -6,12 +6,31 @@ BASIS = (
     "The rescan error is what this method finds between two scans of one healthy young adult (OASIS; T1, 1 mm, "
     "stripped). That is a single pair, not a confidence limit: other scanners, whole heads and movement can give more."
 )
-BRAIN_PCT = 0.2
-BY_VOLUME_ML = {0.064: 2.0, 0.512: 2.0, 4.096: 1.0, 32.768: 0.5, 262.144: 0.3}  # root mean square over cubes
-BY_NAME: dict[str, float] = {}  # the named regions in which that pair shows more than their size accounts for
+BRAIN_PCT = 0.25
+BY_VOLUME_ML = {0.064: 2.17, 0.512: 1.58, 4.096: 0.82, 32.768: 0.39, 262.144: 0.23}  # root mean square over cubes
+BY_NAME = {
+    "Ventricles": 2.6,
+    "Left hippocampus": 0.69,
+    "Right hippocampus": 1.47,
+    "Deep grey matter": 0.74,
+    "Frontal lobes": 0.41,
+    "Parietal lobes": 0.15,
+    "Temporal lobes": 0.46,
+    "Occipital lobes": 0.09,
+    "Cerebellum": 0.21,
+    "Brain stem": 0.11,
+}
 
 
 def regional_error_pct(name: str, volume_ml: float) -> float:
-    """For a region of this size, unless more was measured in the one of this name."""
+    """The largest of what was measured in cubes of this size, in the whole brain, and in a region of this name.
+
+    In one pair a region may come out right by chance, so each side of the brain also counts for the other.
+    """
     by_size = np.interp(np.log(volume_ml), np.log(list(BY_VOLUME_ML)), list(BY_VOLUME_ML.values()))
-    return round(max(float(by_size), BY_NAME.get(name, 0.0)), 2)
+    named = (error for other, error in BY_NAME.items() if _without_side(other) == _without_side(name))
+    return round(max(float(by_size), BRAIN_PCT, *named), 2)
+
+
+def _without_side(name: str) -> str:
+    return name.removeprefix("Left ").removeprefix("Right ")
