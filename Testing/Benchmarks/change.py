@@ -48,7 +48,7 @@ def stripped():
 
 def heads():
     targets = {}
-    for kind, name in (("Head", "heads/omega2"), ("Head at 2 mm", "train/ixi/IXI162")):
+    for kind, name in (("Head", "heads/omega3"), ("Head at 2 mm", "train/ixi/IXI280")):
         head, labels = read(f"{name}_t1"), read(f"{name}_labels")
         targets |= known(f"{kind}, moved; the first untouched", head, visit(head, **MOVED), 0, 0.1)
         first = visit(head, degrees=-2)
@@ -82,7 +82,7 @@ def local():
     change = visits.receded(labels, tissue, 0.15, 2)
     second, truth = visit(brain, change, fill=False, **MOVED), visits.true_change(change, tissue)
     shown("Stripped, the surface alone recedes", first, second, truth)
-    head, labels = read("train/ixi/IXI162_t1"), read("train/ixi/IXI162_labels")
+    head, labels = read("train/ixi/IXI280_t1"), read("train/ixi/IXI280_labels")
     tissue = (array(labels) > 1) & ~np.isin(array(labels), visits.FLUID)
     change = visits.receded(labels, tissue, 0.15, 2)
     second, truth = visit(head, change, **MOVED), visits.true_change(change, tissue)

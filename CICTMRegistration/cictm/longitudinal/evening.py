@@ -1,14 +1,13 @@
 """Making two visits alike in shading, tone and sharpness. A difference in any would be matched as one in shape."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from cictm.geometry import Frames, Grid, Volume
-from cictm.longitudinal.visit import Visit
+from cictm.longitudinal.visit import Part, Visit
 
 _SHADING_MM, _NOISE_MM = 12, 1.0
 _FEWEST_SAMPLES, _MOST_SAMPLES = 1000, 200_000
@@ -28,51 +27,52 @@ class Evened(NamedTuple):
 
 def even_out(visits: Sequence[Visit], frames: Frames, region: Grid) -> Evened:
     """Each visit goes half the way in shading and tone. `frames` align the brains inside `region`, a halfway grid."""
-    visits = _in_one_shading(visits, frames, region.with_spacing(4))
-    if (found := _differences(visits, frames, region.with_spacing(1))) is None:
+    brains = _in_one_shading([visit.brain for visit in visits], frames, region.with_spacing(4))
+    if (found := _differences(brains, frames, region.with_spacing(1))) is None:
         return Evened(visits)
     spread, brighter = found
     (dark, bright), evened, most = brighter.domain, [], 0.0
     greys = np.linspace(dark, bright, 12)
-    for visit, frame, sign in zip(visits, frames, (1, -1), strict=True):
-        grid = visit.image.grid
+    for (image, inner), (_, skull), frame, sign in zip(brains, visits, frames, (1, -1), strict=True):
+        grid = image.grid
         to_axes = np.linalg.inv(grid.direction) @ frame[:3, :3]
         sigmas = np.sqrt(np.maximum(sign * np.diag(to_axes @ spread @ to_axes.T), 0))
-        toned = visit.image.array + np.interp(visit.image.array, greys, sign * brighter(greys) / 2)
-        evened.append(replace(visit, image=Volume.from_array(toned, grid).blurred(sigmas)))
+        toned = image.array + np.interp(image.array, greys, sign * brighter(greys) / 2)
+        skull = skull and Part(skull.image.blurred(sigmas), skull.region)
+        evened.append(Visit(Part(Volume.from_array(toned, grid).blurred(sigmas), inner), skull))
         most = max(most, float(sigmas.max()))
     return Evened(evened, most, float(-brighter.coef[2] / (bright - dark)))
 
 
-def _shared(visits: Sequence[Visit], frames: Frames, grid: Grid) -> np.ndarray:
-    before, after = (visit.inner.on(grid, frame).array for visit, frame in zip(visits, frames, strict=True))
+def _shared(brains: Sequence[Part], frames: Frames, grid: Grid) -> np.ndarray:
+    before, after = (brain.region.on(grid, frame).array for brain, frame in zip(brains, frames, strict=True))
     return before * after
 
 
-def _in_one_shading(visits: Sequence[Visit], frames: Frames, grid: Grid) -> list[Visit]:
-    shared = _shared(visits, frames, grid)
+def _in_one_shading(brains: Sequence[Part], frames: Frames, grid: Grid) -> list[Part]:
+    shared = _shared(brains, frames, grid)
     before, after = (
-        Volume.from_array(visit.image.coarsened(3).on(grid, frame).array * shared, grid).blurred(_SHADING_MM).array
-        for visit, frame in zip(visits, frames, strict=True)
+        Volume.from_array(brain.image.coarsened(3).on(grid, frame).array * shared, grid).blurred(_SHADING_MM).array
+        for brain, frame in zip(brains, frames, strict=True)
     )
     gain, evened = np.sqrt((np.abs(after) + 1e-4) / (np.abs(before) + 1e-4)), []
-    for visit, frame, own in zip(visits, frames, (gain, 1 / gain), strict=True):
-        gains = Volume.from_array(own, grid).on(visit.image.grid, np.linalg.inv(frame), extend=True)
-        evened.append(replace(visit, image=Volume(visit.image.data * gains.data, gains.grid)))
+    for brain, frame, own in zip(brains, frames, (gain, 1 / gain), strict=True):
+        gains = Volume.from_array(own, grid).on(brain.image.grid, np.linalg.inv(frame), extend=True)
+        evened.append(Part(Volume(brain.image.data * gains.data, gains.grid), brain.region))
     return evened
 
 
-def _differences(visits: Sequence[Visit], frames: Frames, grid: Grid) -> tuple[np.ndarray, Polynomial] | None:
+def _differences(brains: Sequence[Part], frames: Frames, grid: Grid) -> tuple[np.ndarray, Polynomial] | None:
     """The 3×3 covariance (mm²) of the blur that after has beyond before's, and how much brighter it is at each grey.
 
     Blurring adds half the covariance times the curvature. Edges that have moved, as in atrophy, add a multiple of the
     slope instead, so that is fitted too, lest it be taken for either. `grid` has 1 mm voxels.
     """
     before, after = (
-        visit.image.on(grid, frame, extend=True).blurred(_NOISE_MM).array
-        for visit, frame in zip(visits, frames, strict=True)
+        brain.image.on(grid, frame, extend=True).blurred(_NOISE_MM).array
+        for brain, frame in zip(brains, frames, strict=True)
     )
-    inner = Volume.from_array(_shared(visits, frames, grid), grid).blurred(1).array > 0.9
+    inner = Volume.from_array(_shared(brains, frames, grid), grid).blurred(1).array > 0.9
     voxels = np.argwhere(inner[1:-1, 1:-1, 1:-1]) + 1
     if len(voxels) < _FEWEST_SAMPLES:
         return None

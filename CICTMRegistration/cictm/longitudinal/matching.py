@@ -10,7 +10,7 @@ from cictm.deformation import Recipe, deform
 from cictm.geometry import Frames, Grid, Volume
 from cictm.linear import Posed, fit_linear, fit_pair, region_around
 from cictm.longitudinal.evening import Evened, even_out
-from cictm.longitudinal.visit import Visit, within_both
+from cictm.longitudinal.visit import Part, Visit, within_both
 from cictm.network import FieldNetwork
 from cictm.preprocessing import Brain
 from cictm.progress import Stages
@@ -57,8 +57,8 @@ def match(
 ) -> Matched:
     """`brains` and `visits` are before and after. `start` is the user's affine from before to after, if any."""
 
-    def compared(regions: Sequence[Volume]) -> list[Pyramid]:
-        return [pyramid.to(device) for pyramid in within_both(evened.visits, regions, frames)]
+    def compared(parts: Sequence[Part]) -> list[Pyramid]:
+        return [pyramid.to(device) for pyramid in within_both(parts, frames)]
 
     with stages("linear"):
         before, after = (Posed(brain.pyramid.to(device), brain.points, brain.pose.matrix) for brain in brains)
@@ -66,12 +66,12 @@ def match(
         relation, region = relate(brains[0], brains[1], frames.affine), region_around(before, after, frames)
         if not (rough := Matched(relation, frames, evened)).comparable:
             return rough
-        inner, skulls = [visit.inner for visit in visits], [visit.skull for visit in visits if visit.skull]
-        frames = _closely(compared(inner), frames, region, [2])
+        frames = _closely(compared([visit.brain for visit in visits]), frames, region, [2])
         if not relation.contrasts_differ:
             evened = even_out(visits, frames, region)
-        pyramids = compared(inner)
+        pyramids = compared([visit.brain for visit in evened.visits])
         frames = _closely(pyramids, frames, region, [1])
+        skulls = [visit.skull for visit in evened.visits if visit.skull]
         skull = _fit_skulls(compared(skulls), frames, region) if len(skulls) == 2 else (None, None)
     field = None
     if settings.deformable and not relation.contrasts_differ:  # between two, a warp would follow the contrast

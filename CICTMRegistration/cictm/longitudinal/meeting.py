@@ -17,6 +17,7 @@ from cictm.preprocessing.template import template
 from cictm.results import maps, quality
 
 _MARGIN_MM = 12
+_LEAST_DRIFT = 0.002  # copies of one head in 2 mm voxels differ by up to 0.0017
 _FLUID, _WHITE = 2, 85  # percentiles of a T1 brain
 _TISSUE = 0.35  # of the way from fluid to white matter: cortex is brighter
 
@@ -26,14 +27,16 @@ class Meeting:
     """`grid` has 1 mm voxels in the halfway space (LPS mm). All arrays are [z, y, x] on it.
 
     `transforms` take its points to the same anatomy in before and in after. `frames` only move and turn, and undo the
-    `drift`: the log volume ratio of the skulls, which is None without them. `pose` takes MNI152 to the halfway space.
+    `drift`. That is the log volume ratio of the `skulls`, if there are two and it is beyond the error of their fit, and
+    otherwise 0. `pose` takes MNI152 to the halfway space.
     """
 
     brains: Sequence[Brain]
     grid: Grid
     transforms: Sequence[Transform]
     frames: Frames
-    drift: float | None
+    skulls: float | None
+    drift: float
     pose: np.ndarray
 
     @staticmethod
@@ -56,12 +59,13 @@ class Meeting:
         residuals = Volume(-field.data, field.grid), field
         transforms = [Transform(frame @ unplaced, residual) for frame, residual in zip(fitted, residuals, strict=True)]
 
-        skulls = (matched.skull or fitted).affine
-        _, stretches, axes = np.linalg.svd((back @ skulls @ back)[:3, :3])
-        grown = affine(axes.T * np.sqrt(stretches) @ axes, grid.centre, grid.centre) if matched.skull else np.eye(4)
+        skulls, drift, grown = None, 0.0, np.eye(4)
+        if matched.skull and abs(skulls := log_volume(matched.skull.affine)) > _LEAST_DRIFT:
+            _, stretches, axes = np.linalg.svd((back @ matched.skull.affine @ back)[:3, :3])
+            drift, grown = skulls, affine(axes.T * np.sqrt(stretches) @ axes, grid.centre, grid.centre)
         frames = Frames(back @ np.linalg.inv(grown), half @ grown)
         pose = np.mean([np.linalg.inv(t.affine) @ b.pose.matrix for t, b in zip(transforms, brains, strict=True)], 0)
-        return Meeting(brains, grid, transforms, frames, log_volume(skulls) if matched.skull else None, pose)
+        return Meeting(brains, grid, transforms, frames, skulls, drift, pose)
 
     @cached_property
     def mean(self) -> Volume:
@@ -93,7 +97,7 @@ class Meeting:
             maps.log_jacobian(jacobians).on(self.grid).array + np.float32(log_volume(transform.affine))
             for jacobians, transform in zip(self._jacobians, self.transforms, strict=True)
         )
-        return Volume.from_array(np.where(self.shared, after - before - (self.drift or 0), 0), self.grid)
+        return Volume.from_array(np.where(self.shared, after - before - self.drift, 0), self.grid)
 
     def figures(self) -> dict[str, float]:
         """How well the visits agree, and how much of the brain was compared."""

@@ -49,7 +49,8 @@ def measure(
         "rescan_error_pct": rescan.BRAIN_PCT,
         "rescan_basis": rescan.BASIS,
         "brain_ml": round(len(logs) * meeting.grid.voxel_volume / 1000, 1),
-        "skull_volume_change_pct": None if failures or meeting.drift is None else round(100 * meeting.drift, 4),
+        "skull_volume_change_pct": None if failures or meeting.skulls is None else round(100 * meeting.skulls, 4),
+        "drift_pct": round(100 * meeting.drift, 4),
         "regions_source": source,
         "regions": list(regions.changes(meeting)),
     }
@@ -77,7 +78,7 @@ def _methods(findings: dict[str, Any], meeting: Meeting) -> str:
         "A Swin-UNet then predicted a displacement field in each direction.": reshaped and findings["weights_sha256"],
         "Symmetric deformable optimisation of the same measure followed, at 2 and 1 mm "
         f"(smoothness {settings['smoothness']:g}).": reshaped and settings["method"] == "refined",
-        "Scanner drift was estimated by an affine fit of skull and scalp, and subtracted.": meeting.drift is not None,
+        "Scanner drift was estimated by an affine fit of skull and scalp, and subtracted.": meeting.drift,
         "Change is 100·ln(after/before) of the Jacobian's integral over "
         f"{'brain tissue, thresholded in the mean of both visits' if meeting.in_t1 else 'both brain masks'}.": True,
         "Regions were model-labelled in that mean, by a U-Net that was trained on automatic labels of IXI scans.": (

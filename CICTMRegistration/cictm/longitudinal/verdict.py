@@ -42,6 +42,9 @@ def notes(findings: Findings) -> Iterator[str]:
     """What the user should know, although it is no fault."""
     if (drift := findings["skull_volume_change_pct"]) is None:
         yield "Without the skull in both scans, drift in the scanner's scale cannot be told from a change in size."
+        yield "The outline of a stripped brain is not compared, so a loss at its surface alone is mostly missed."
+    elif not findings["drift_pct"]:
+        yield f"The skull measures {drift:+.2f} % by volume, which is within its error: no scanner drift was found."
     else:
         yield f"The skull measures {drift:+.2f} % by volume. That was taken for scanner drift, and is subtracted."
     if lacking := sum(region["change_pct"] is None for region in findings["regions"]):

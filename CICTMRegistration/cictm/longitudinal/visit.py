@@ -4,64 +4,66 @@ Two masks never quite agree, and a tenth of a millimetre all around the brain is
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch.nn.functional as F
 from scipy import ndimage
 
-from cictm.geometry import Frames, Volume
-from cictm.geometry.affines import move
+from cictm.geometry import Frames, Grid, Volume
+from cictm.geometry.affines import affine, move
 from cictm.preprocessing import Brain
 from cictm.preprocessing.brain import crop
 from cictm.preprocessing.mask import background_level
 from cictm.similarity import Pyramid
 
 _SKULL_MM = (6, 22)  # from the brain: the skull's outer part, the scalp, and a little air
-_BRIGHT, _SCALP, _FAINT = 0.8, 0.2, 0.05  # intensities
+_BRIGHT, _SCALP, _FLOOR, _FAINT = 0.8, 0.2, 0.12, 0.05  # intensities
 _LEAST_SCALP = 0.1  # of that shell
 _LEAST_BLUR = 0.6  # voxels: trilinear sampling smooths noise more between voxels than at them, which would pull
 # Levels of a mask that is blurred by 2 mm: about 2 mm outside it, to see the cortex end, and 4 mm inside it.
 _IN_A_HEAD, _IF_STRIPPED = 0.2, 0.97
 
 
-@dataclass(frozen=True, eq=False)
-class Visit:
-    """`image` is the scan around its brain, unmasked, with air at 0 and bright tissue near 0.8, in its own world.
-
-    `inner` (0 or 1, on its grid) is where brains are matched. `skull` is the same for the head around, if it is there.
-    """
+class Part(NamedTuple):
+    """An unmasked image in the scan's own world (LPS mm), and on its grid the `region` (0 or 1) to be matched."""
 
     image: Volume
-    inner: Volume
-    skull: Volume | None
+    region: Volume
+
+
+class Visit(NamedTuple):
+    """The `skull` is the head around the brain, if the scan has it. Air is near 0, and bright tissue near 0.8."""
+
+    brain: Part
+    skull: Part | None
 
     @staticmethod
     def of(scan: Volume, brain: Brain) -> "Visit":
         """From a scan as it was read, and what preprocessing made of it."""
-        scan = scan.coarsened(1)
+        scan, background = scan.coarsened(1), background_level(scan)
         inside = brain.mask.on(scan.grid).array > 0.5
         grid, window = crop(scan.grid, inside, _SKULL_MM[1] + 2)
-        values, inside = scan.array[window] - np.float32(background_level(scan)), inside[window]
-        bright = max(np.percentile(np.abs(values[inside][::7]), 95), 1e-30)
-        image = Volume.from_array(np.clip(values * (_BRIGHT / bright), -0.2, 2), grid)
-        skull = _skull(image, brain)
-        if skull is None and brain.mask_source != "stripped":  # the mask may reach beyond where the scan was cut out
-            inside = inside & ndimage.binary_fill_holes(np.abs(image.blurred(1).array) > _FAINT)
-        inner = Volume.from_array(inside, grid).blurred(2).array > (_IF_STRIPPED if skull is None else _IN_A_HEAD)
+        values = scan.array[window] - np.float32(background)
+        scale = _BRIGHT / max(np.percentile(np.abs(values[inside[window]][::7]), 95), 1e-30)
+        values = np.clip(values * np.float32(scale), -2, 2)
+        noise = background * scale if scan.array.min() >= 0 else 0
+        head, image = (_smooth(each, grid) for each in (values, _on_one_floor(values, noise)))
+        shell, mask = _shell(head, brain), brain.mask.on(image.grid)
+        if shell is None and brain.mask_source != "stripped":  # the mask may reach beyond where the scan was cut out
+            mask = Volume.from_array(mask.array * ndimage.binary_fill_holes(head.blurred(1).array > _FAINT), mask.grid)
+        inner = mask.blurred(2).array > (_IF_STRIPPED if shell is None else _IN_A_HEAD)
         if brain.excluded is not None:
-            inner &= brain.excluded.blurred(1).on(grid).array < 0.05
-        return Visit(image.blurred(_LEAST_BLUR * grid.spacing), Volume.from_array(inner, grid), skull)
+            inner &= brain.excluded.blurred(1).on(image.grid).array < 0.05
+        return Visit(Part(image, Volume.from_array(inner, image.grid)), shell and Part(head, shell))
 
 
-def within_both(visits: Sequence[Visit], regions: Sequence[Volume], frames: Frames) -> list[Pyramid]:
-    """Each image at 1 and 2 mm, missing outside what the two `regions`, each on its visit's grid, have in common."""
-    pyramids = []
-    for visit, own, other, to_other in zip(
-        visits, regions, regions[::-1], (frames.affine, np.linalg.inv(frames.affine)), strict=True
-    ):
+def within_both(parts: Sequence[Part], frames: Frames) -> list[Pyramid]:
+    """Before's and after's image at 1 and 2 mm, missing outside what their regions have in common."""
+    pyramids, ways = [], (frames.affine, np.linalg.inv(frames.affine))
+    for (image, own), (_, other), to_other in zip(parts, parts[::-1], ways, strict=True):
         share = Volume(own.data * (other.on(own.grid, to_other).data > 0.5), own.grid)
-        image, levels = Volume(visit.image.data * share.data, own.grid), {}
+        image, levels = Volume(image.data * share.data, own.grid), {}
         for spacing in (1, 2):
             image, share = image.coarsened(spacing), share.coarsened(spacing)
             values = F.pad((image.data / share.data).masked_fill(share.data < 0.5, np.nan), [1] * 6, value=np.nan)
@@ -70,7 +72,29 @@ def within_both(visits: Sequence[Visit], regions: Sequence[Volume], frames: Fram
     return pyramids
 
 
-def _skull(image: Volume, brain: Brain) -> Volume | None:
+def _on_one_floor(values: np.ndarray, noise: float) -> np.ndarray:
+    """Intensities above a background of `noise`, as if every scan had the same strong noise.
+
+    Noise adds to a magnitude image in quadrature. That flattens the dark foot of each edge, so that the brain in a
+    noisier scan would seem smaller.
+    """
+    noise = noise if 0 < noise < 0.7 * _FLOOR else 0  # any other background is an offset
+    return np.sqrt(np.square(values + np.float32(noise)) + np.float32(_FLOOR**2 - 1.2 * noise**2)) - np.float32(_FLOOR)
+
+
+def _smooth(values: np.ndarray, grid: Grid) -> Volume:
+    """A little blurred, with voxels from 1.5 mm divided by a sinc filter. Trilinear sampling would leave their mark."""
+    image = Volume.from_array(values, grid).blurred(_LEAST_BLUR * grid.spacing)
+    parts, values = np.maximum(np.round(grid.spacing + 0.01), 1).astype(int), image.array
+    for axis, count in enumerate(parts[::-1]):
+        if count > 1:
+            from scipy.signal import resample_poly  # slow to import, and most scans never need it
+
+            values = resample_poly(values, count, 1, axis, padtype="edge")
+    return Volume.from_array(values, Grid(values.shape, image.grid.matrix @ affine(1 / parts)))
+
+
+def _shell(image: Volume, brain: Brain) -> Volume | None:
     """A shell around the brain, above a line from brow to nape, since jaw, eyes and neck move. None if it is empty."""
     small = image.coarsened(3)
     away = ndimage.distance_transform_edt(brain.mask.on(small.grid).array < 0.5, small.grid.spacing[::-1])
