@@ -9,6 +9,7 @@ from cictm.errors import InputError
 Method = Literal["refined", "network", "affine", "rigid"]
 Device = Literal["auto", "cpu", "cuda"]
 SMOOTHNESS_RANGE = (0.25, 10.0)
+METHODS_OF_CHANGE = ("refined", "affine")  # the network has learned how people differ, and finds change in a copy
 KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from slicer.i18n import tr as _
 
+from cictm.settings import METHODS_OF_CHANGE
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Segments, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
@@ -51,8 +52,8 @@ def obstacleToChange(choices: Choices) -> str | None:
     """Why no change can be measured between them; None if it can."""
     if choices.fixed is None or choices.moving is None:
         return _("Choose the patient's earlier and later scan.")
-    if choices.method == "rigid":
-        return _("Moving and turning alone cannot measure a change. Choose another method under Advanced.")
+    if choices.method not in METHODS_OF_CHANGE:
+        return _("The method under Advanced cannot measure a change. Choose the first.")
     return obstacle(choices)
 
 

@@ -45,14 +45,17 @@ def change(
     method: Annotated[
         Method,
         typer.Option(
-            metavar="refined|affine|network",
-            help="**affine** compares only the overall size, and **network** is rough. Both get check.",
+            metavar="refined|affine",
+            help="**affine** compares only the overall size, and misses local change.",
             rich_help_panel=options.ADVANCED,
         ),
     ] = "refined",
     scheduler: options.Scheduler = None,
     smoothness: options.Smoothness = 1.0,
-    weights: options.Weights = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="none", help="Use no network, and so name no regions.", rich_help_panel=options.ADVANCED),
+    ] = None,
     device: options.DeviceOption = "auto",
     fixed_mask: Annotated[str | None, mask_option("earlier", "--before-mask", "--fixed-mask")] = None,
     moving_mask: Annotated[str | None, mask_option("later", "--after-mask", "--moving-mask")] = None,

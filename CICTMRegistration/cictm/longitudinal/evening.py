@@ -17,11 +17,13 @@ _AXES, _PAIRS = np.eye(3, dtype=int), np.triu_indices(3)
 class Evened(NamedTuple):
     """`blur_mm` is the σ by which the sharper visit was blurred, along the axis that needed most.
 
-    `tone` is how much brighter mid-grey was in after, once dark and bright agree, as a share of that range.
+    `contrast` is by what share after's range from dark to bright was wider, at the same brightness. `tone` is how
+    much brighter its mid-grey was once dark and bright agree, as a share of that range.
     """
 
     visits: Sequence[Visit]
     blur_mm: float = 0.0
+    contrast: float = 0.0
     tone: float = 0.0
 
 
@@ -41,7 +43,8 @@ def even_out(visits: Sequence[Visit], frames: Frames, region: Grid) -> Evened:
         skull = skull and Part(skull.image.blurred(sigmas), skull.region)
         evened.append(Visit(Part(Volume.from_array(toned, grid).blurred(sigmas), inner), skull))
         most = max(most, float(sigmas.max()))
-    return Evened(evened, most, float(-brighter.coef[2] / (bright - dark)))
+    _, slope, bend = (brighter.coef / (bright - dark)).tolist()
+    return Evened(evened, most, 2 * slope, -bend)
 
 
 def _shared(brains: Sequence[Part], frames: Frames, grid: Grid) -> np.ndarray:

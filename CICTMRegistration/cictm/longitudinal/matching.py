@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cictm.deformation import Recipe, deform
 from cictm.geometry import Frames, Grid, Volume
 from cictm.linear import Posed, fit_linear, fit_pair, region_around
 from cictm.longitudinal.evening import Evened, even_out
 from cictm.longitudinal.visit import Part, Visit, within_both
-from cictm.network import FieldNetwork
 from cictm.preprocessing import Brain
 from cictm.progress import Stages
 from cictm.refinement import Level, refine
@@ -50,7 +48,6 @@ def match(
     brains: Sequence[Brain],
     visits: Sequence[Visit],
     start: np.ndarray | None,
-    network: FieldNetwork | None,
     settings: Settings,
     stages: Stages,
     device: torch.device,
@@ -75,13 +72,10 @@ def match(
         skull = _fit_skulls(compared(skulls), frames, region) if len(skulls) == 2 else (None, None)
     field = None
     if settings.deformable and not relation.contrasts_differ:  # between two, a warp would follow the contrast
-        if network is not None:
-            field = deform(before, after, frames, Recipe(network, None, None), stages).field
-        if settings.method == "refined":
-            with stages("refinement"):
-                smoothness, excluded = settings.smoothness * STIFFER_FOR_ONE_PERSON, [each.excluded for each in brains]
-                field = refine(pyramids[0], pyramids[1], frames, region, field, smoothness, _LEVELS, excluded)
-    return Matched(relation, frames, evened, field and field.to("cpu"), *skull)
+        with stages("refinement"):
+            smoothness, excluded = settings.smoothness * STIFFER_FOR_ONE_PERSON, [each.excluded for each in brains]
+            field = refine(pyramids[0], pyramids[1], frames, region, None, smoothness, _LEVELS, excluded).to("cpu")
+    return Matched(relation, frames, evened, field, *skull)
 
 
 def _closely(pyramids: Sequence[Pyramid], frames: Frames, region: Grid, spacings: Sequence[int]) -> Frames:

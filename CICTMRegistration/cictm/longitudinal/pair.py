@@ -17,11 +17,9 @@ from cictm.longitudinal.meeting import Meeting
 from cictm.longitudinal.regions import Labels
 from cictm.longitudinal.result import Change
 from cictm.longitudinal.visit import Visit
-from cictm.network import Weights
-from cictm.pipeline import weights_for
 from cictm.preprocessing import Brain, Scan
 from cictm.progress import Progress, Stages
-from cictm.settings import Device, Method, Settings, kind_of_weights
+from cictm.settings import METHODS_OF_CHANGE, Device, Method, Settings, kind_of_weights
 
 
 def change(
@@ -46,9 +44,9 @@ def change(
     Args:
         before: The earlier scan, as a path or a SimpleITK image, on any grid.
         after: The later one.
-        method: "refined"; or "affine" for the overall size alone, or "network", which both get `check`.
+        method: "refined"; or "affine" for the overall size alone, which gets `check`.
         labels: Regions to measure instead of the named ones: whole numbers in the before scan's world, on any grid.
-        weights: A network for the refinement to start from; by default it needs none. "none" also names no regions.
+        weights: "none" uses nothing that was learned, and so names no regions. A file has no effect.
 
     The other options are those of `register`, with before as the fixed scan and after as the moving one.
 
@@ -62,25 +60,19 @@ def change(
     )
     given = before, after, labels, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
     inputs = [path.resolve() for path in map(path_of, given) if path]
-    return compare(readers, settings, weights, initial, labels, progress, inputs)
+    return compare(readers, settings, initial, labels, progress, inputs)
 
 
 def checked(settings: Settings) -> Settings:
     """The same settings, if a change can be measured with them."""
-    if settings.method == "rigid":
-        raise InputError("The method rigid cannot measure a change in volume; leave it out, or use cictm register.")
+    if settings.method not in METHODS_OF_CHANGE:
+        raise InputError(f"The method {settings.method} cannot measure a change in volume; choose refined or affine.")
     return settings
-
-
-def network_for(settings: Settings, weights: str | os.PathLike[str] | None) -> Weights | None:
-    """The bundled network has learned how people differ, not how one changes, so it runs only when asked for."""
-    return weights_for(settings, weights) if settings.method == "network" or settings.weights == "file" else None
 
 
 def compare(
     readers: Sequence[Callable[[], Scan]],
     settings: Settings,
-    weights: str | os.PathLike[str] | None,
     initial: TransformSource | None,
     labels: Source | None,
     progress: Progress | None = None,
@@ -89,21 +81,19 @@ def compare(
     """Run the stages on what the two `readers` give: before and after. `save` will spare the `inputs`."""
     with thread_owner.limited_to(settings.threads):
         processor, why = choose_device(settings.device)
-        trained = network_for(settings, weights)
-        stages = Stages(settings, progress, total=4 + (trained is not None) + (settings.method == "refined"))
+        stages = Stages(settings, progress, total=4 + (settings.method == "refined"))
         with stages("reading"):
             start = None if initial is None else read_start(initial)
             drawn = None if labels is None else Labels.read(labels)
             scans = thread_owner.side_by_side(*readers)
         with stages("preprocessing"):
             brains, visits = zip(*thread_owner.side_by_side(*(partial(_prepared, scan) for scan in scans)), strict=True)
-        on_device = partial(match, brains, visits, start, trained.network if trained else None, settings, stages)
+        on_device = partial(match, brains, visits, start, settings, stages)
         matched, processor, why = on_device_or_cpu(on_device, processor, why)
         record = {
             "settings": asdict(settings) | {"smoothness": float(settings.smoothness), "threads": thread_owner.count()},
             "device": processor.type,
             "device_note": why,
-            "weights_sha256": trained.sha256 if trained else None,
             "seconds": stages.seconds,
         }
         with stages("measuring"):

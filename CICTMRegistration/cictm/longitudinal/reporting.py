@@ -20,8 +20,9 @@ def measure(
     scans: Sequence[Volume], matched: Matched, meeting: Meeting, labels: Labels | None, record: dict[str, Any]
 ) -> tuple[dict[str, Any], Regions]:
     """The content of report.json, which ends in `record`, and the regions in it. After a `fail` it has no figures."""
-    relation, (_, blur_mm, tone) = matched.relation, matched.evened
-    fits = {"pattern": relation.pattern, "drift_mm": relation.drift_mm, "blur_mm": blur_mm, "tone": tone}
+    relation, evened = matched.relation, matched.evened
+    fits = {"pattern": relation.pattern, "drift_mm": relation.drift_mm}
+    fits |= {"blur_mm": evened.blur_mm, "contrast": evened.contrast, "tone": evened.tone}
     if matched.skull_match is not None:
         fits["skull_match"] = matched.skull_match
     findings = {
@@ -75,9 +76,8 @@ def _methods(findings: dict[str, Any], meeting: Meeting) -> str:
         f"Change was measured with CICTM {cictm.__version__}, in a space halfway between the two visits.": True,
         "The visits were made alike in shading, tone and sharpness.": not findings["contrasts_differ"],
         "The brains were aligned by a symmetric affine fit that maximised squared local correlation.": True,
-        "A Swin-UNet then predicted a displacement field in each direction.": reshaped and findings["weights_sha256"],
         "Symmetric deformable optimisation of the same measure followed, at 2 and 1 mm "
-        f"(smoothness {settings['smoothness']:g}).": reshaped and settings["method"] == "refined",
+        f"(smoothness {settings['smoothness']:g}).": reshaped,
         "Scanner drift was estimated by an affine fit of skull and scalp, and subtracted.": meeting.drift,
         "Change is 100·ln(after/before) of the Jacobian's integral over "
         f"{'brain tissue, thresholded in the mean of both visits' if meeting.in_t1 else 'both brain masks'}.": True,

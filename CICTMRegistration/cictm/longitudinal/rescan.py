@@ -6,18 +6,18 @@ BASIS = (
     "The rescan error is what this method finds between two scans of one healthy young adult (OASIS; T1, 1 mm, "
     "stripped). That is a single pair, not a confidence limit: other scanners, whole heads and movement can give more."
 )
-BRAIN_PCT = 0.25
+BRAIN_PCT = 0.26
 BY_VOLUME_ML = {0.064: 2.17, 0.512: 1.58, 4.096: 0.82, 32.768: 0.39, 262.144: 0.23}  # root mean square over cubes
 BY_NAME = {
-    "Ventricles": 2.6,
-    "Left hippocampus": 0.69,
-    "Right hippocampus": 1.47,
-    "Deep grey matter": 0.74,
-    "Frontal lobes": 0.41,
-    "Parietal lobes": 0.15,
-    "Temporal lobes": 0.46,
+    "Ventricles": 2.62,
+    "Left hippocampus": 0.71,
+    "Right hippocampus": 1.51,
+    "Deep grey matter": 0.76,
+    "Frontal lobes": 0.42,
+    "Parietal lobes": 0.17,
+    "Temporal lobes": 0.47,
     "Occipital lobes": 0.09,
-    "Cerebellum": 0.21,
+    "Cerebellum": 0.23,
     "Brain stem": 0.11,
 }
 

@@ -17,7 +17,7 @@ from cictm.files.silence import libraries_silenced
 from cictm.files.whole import check_writable
 from cictm.listing import Entry
 from cictm.longitudinal import folder as change_folder
-from cictm.longitudinal.pair import checked, compare, network_for
+from cictm.longitudinal.pair import checked, compare
 from cictm.longitudinal.rates import Pair, Person
 from cictm.longitudinal.rows import WHOLE_BRAIN
 from cictm.longitudinal.timeline import people_in
@@ -64,9 +64,9 @@ def change_per_year(
     """
     folder = as_path(output).absolute()
     plan = Plan.of(scans, method, smoothness, weights, device, threads, None, None, None)
-    trained = network_for(checked(plan.settings), plan.weights)
-    made_with = {"method": method, "smoothness": float(smoothness), "version": cictm.__version__}
-    made_with["weights"] = trained.sha256 if trained else plan.settings.weights
+    settings = checked(plan.settings)
+    made_with = {"method": method, "smoothness": float(smoothness), "weights": settings.weights}
+    made_with["version"] = cictm.__version__
     people = people_in(list(plan.entries.values()), plan.source)
     check_writable(folder, f"The output folder {str(folder)!r}")
     plan.check_apart(plan.recipe(plan.source), [folder / name for name in (RECORD, *_FILES)])
@@ -82,7 +82,7 @@ def change_per_year(
     crew = capacity.crew_for(len(pairs), grids, threads, "cpu" if scheduler else device)
     with outputs.claimed(folder, RECORD, _FILES):
         outputs.write_document(folder / RECORD, KIND, FORMAT, {"made_with": made_with})
-        task = _PairTask(plan.settings, plan.weights, made_with)
+        task = _PairTask(settings, made_with)
         own: list[list[Pair]] = [[] for _ in people]
         for owner, pair in zip(owners, _run(task, pairs, scheduler, crew, progress), strict=True):
             own[owner].append(pair)
@@ -96,7 +96,6 @@ class _PairTask:
     """What a worker does for two visits."""
 
     settings: Settings
-    weights: Path | None
     made_with: dict[str, Any]
 
     def __call__(self, pair: Pair) -> tuple[dict[str, Any], bool]:
@@ -112,7 +111,7 @@ class _PairTask:
                     whole = all((folder / name).is_file() for name in change_folder.FILES)
                     if whole and report.get("made_with") == made_with:
                         return report, False
-                result = compare((lambda: before, lambda: after), self.settings, self.weights, None, labels)
+                result = compare((lambda: before, lambda: after), self.settings, None, labels)
                 result.report["made_with"] = made_with
                 result.write(folder)
         return result.report, True

@@ -9,7 +9,7 @@ ROLES = ("before", "after")
 
 _UNLIKE_VOXELS, _THICKEST_MM = 1.15, 2.5  # a ratio of sizes, and a size
 _UNLIKE_SHARPNESS = 0.75  # σ in voxels of the finer scan; resampling once blurs by about 0.4
-_UNLIKE_TONE = 0.015
+_UNLIKE_CONTRAST, _UNLIKE_TONE = 0.15, 0.015
 _MOST_ENHANCED_ML = 1.0
 _CLEAR_PATTERN = 0.5
 _MOST_DRIFT_PCT, _MOST_CHANGE_PCT = 1.0, 8.0
@@ -47,6 +47,8 @@ def notes(findings: Findings) -> Iterator[str]:
         yield f"The skull measures {drift:+.2f} % by volume, which is within its error: no scanner drift was found."
     else:
         yield f"The skull measures {drift:+.2f} % by volume. That was taken for scanner drift, and is subtracted."
+    if findings["settings"]["weights"] == "file":
+        yield "The weights file had no effect: no network predicts the change in one person."
     if lacking := sum(region["change_pct"] is None for region in findings["regions"]):
         yield f"Regions without a figure ({lacking}) are too small, or lie partly outside what both scans show."
 
@@ -55,7 +57,7 @@ def _about_the_protocols(findings: Findings) -> Iterator[str]:
     figures, (before, after) = findings["quality"], (findings[role] for role in ROLES)
     if findings["contrasts_differ"]:
         yield "The visits differ in contrast, so only their overall size was compared, and even that is unreliable."
-    elif abs(figures["tone"]) > _UNLIKE_TONE:
+    elif abs(figures["contrast"]) > _UNLIKE_CONTRAST or abs(figures["tone"]) > _UNLIKE_TONE:
         yield "The visits differ somewhat in contrast, which can pass for a change in volume."
     elif figures["enhanced_ml"] > _MOST_ENHANCED_ML:
         yield f"In one visit only, {figures['enhanced_ml']:.1f} mL are very bright, as with a contrast agent."
@@ -75,7 +77,7 @@ def _about_the_protocols(findings: Findings) -> Iterator[str]:
 def _about_the_match(findings: Findings) -> Iterator[str]:
     figures, drift = findings["quality"], findings["skull_volume_change_pct"]
     if findings["settings"]["method"] != "refined":
-        yield "The rescan error holds only for the method refined; this one misses local change."
+        yield "The method affine compares only the overall size, and misses local change."
     if figures["pattern"] < _CLEAR_PATTERN or not findings["same_person"]:
         yield "The fine pattern of the two brains agrees only in part. Make sure that they are one person's."
     elif figures["correlation"] < 0.9 and not findings["contrasts_differ"]:

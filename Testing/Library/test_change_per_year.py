@@ -1,0 +1,144 @@
+"""Tables of visits: when each was, the rate that follows, and running a table."""
+
+import csv
+import re
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from typer.testing import CliRunner
+
+import synthetic
+from cictm import InputError, resources
+from cictm.__main__ import app
+from cictm.listing import Entry, read_cohort
+from cictm.longitudinal.rates import Pair, Person
+from cictm.longitudinal.timeline import Timed, people_in
+
+
+def years_in(folder, column, *cells):
+    """Of one person's visits, in the table's order."""
+    rows = "".join(f"p;{index}.nii;{cell}\n" for index, cell in enumerate(cells))
+    (table := folder / "visits.csv").write_text(f"Subject ID;image;{column}\n{rows}", encoding="utf-8")
+    (visits,) = people_in(read_cohort(table), table)
+    assert [visit.years for visit in visits] == sorted(visit.years for visit in visits)
+    return [visit.years for visit in sorted(visits, key=lambda visit: visit.entry.name)]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("date", ("2022-03-13", "2021-02-01")),
+        ("Scan Date", ("2022-03-13T09:30:00Z", "2021/2/1 14:05")),
+        ("date", ("20220313", "20210201")),
+        ("date", ("13.03.2022", "1.2.2021")),
+        ("EXAMDATE", ("3/13/2022", "02/01/2021 2:05 PM")),
+        ("date", ("3/13/22", "2/1/21")),
+        ("date", ("March 13th, 2022", "1 Feb 2021")),
+        ("date", ("13-Mar-22", "01FEB2021")),
+        ("days", ("400", "-5")),
+        ("months", ("13.306", "0")),
+        ("Age (years)", ("61,609", "60.5 y")),
+    ],
+)
+def test_times_are_read_as_people_write_them(tmp_path, column, cells):
+    assert years_in(tmp_path, column, *cells) == pytest.approx([405 / 365.25, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "words"),
+    [
+        ("date", ("2021-01-01", "01/02/2024"), "'01/02/2024' in line 3 .* two ways"),
+        ("date", ("21-03-13", "22-03-14"), "line 2 .* two ways"),
+        ("date", ("13/03/2022", "03/14/2023"), "line 3 .* unlike those above"),
+        ("date", ("2021-02-01", "2023-02-30"), "line 3 .* no date"),
+        ("date", ("2021-02-01", "44256"), "line 3 .* no date"),
+        ("date", ("2021-02-01", "n/a"), "line 3 .* has no date"),
+        ("age", ("88", "89+"), "line 3 .* plain number"),
+        ("days", ("0", "1,200"), "line 3 .* plain number"),
+        ("years", ("0", "730"), "line 3 .* 730 years after"),
+        ("visit", ("1", "2"), "add a column date"),
+    ],
+)
+def test_a_time_that_is_unclear_is_refused_with_its_line(tmp_path, column, cells, words):
+    with pytest.raises(InputError, match=words):
+        years_in(tmp_path, column, *cells)
+
+
+def test_bids_sessions_are_ordered_by_their_own_table(tmp_path):
+    for session in ("ses-post", "ses-pre"):
+        (folder := tmp_path / "sub-1" / session / "anat").mkdir(parents=True)
+        (folder / f"sub-1_{session}_T1w.nii.gz").touch()
+    (tmp_path / "participants.tsv").write_text("participant_id\tage\nsub-1\t60\n")
+    with pytest.raises(InputError, match=r"sessions\.tsv"):
+        people_in(read_cohort(tmp_path), tmp_path)
+    (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-pre\t60.25\nses-post\t62.75\n")
+    (visits,) = people_in(read_cohort(tmp_path), tmp_path)
+    assert [(visit.years, "pre" in visit.entry.name) for visit in visits] == [(0, True), (2.5, False)]
+
+
+def pairs_of(years, volumes):
+    visits = [Timed(time, Entry.of({"image": f"{index}.nii"}, Path(), "")) for index, time in enumerate(years)]
+    reports = (
+        {"brain_volume_change_pct": after - before, "rescan_error_pct": 0.3, "regions": []}
+        for before, after in combinations(volumes, 2)
+    )
+    return [
+        Pair(*two, Path(), "pass", [], report) for two, report in zip(combinations(visits, 2), reports, strict=True)
+    ]
+
+
+def test_the_rate_and_its_error_are_those_of_a_line_through_the_visits():
+    years, volumes = [0, 0.5, 2, 4.5], [0, -0.7, -1.1, -3.9]
+    (slope, _), covariance = np.polyfit(years, volumes, 1, cov="unscaled")
+    person = Person.of("p", pairs_of(years, volumes))
+    assert (person.verdict, person.years) == ("pass", 4.5)
+    assert person.rates["Whole brain"] == pytest.approx((slope, 0.3 * np.sqrt(covariance[0, 0] / 2)), abs=1e-4)
+
+
+def test_two_scans_within_days_give_no_rate():
+    person = Person.of("p", pairs_of([0, 0.01], [0, 0.2]))
+    assert (person.verdict, person.brain_pct_per_year) == ("error", None)
+
+
+def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(tmp_path, a_scheduler):
+    head = sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32)
+    brain = sitk.SmoothingRecursiveGaussian(sitk.Mask(head, sitk.Resample(synthetic.template(), head) > 0), 0.8)
+
+    def write(name, percent, degrees):
+        grid = synthetic.oblique_grid((2.0, 2.2, 2.4), (degrees, 5, -degrees))
+        scaling = synthetic.linear_map(np.eye(3) * np.exp(-percent / 300), shift=(degrees, 0, 0))
+        sitk.WriteImage(synthetic.moved(scaling, grid, brain), tmp_path / name)
+
+    def run():
+        options = "--scans", table, "--output", folder, "--scheduler", a_scheduler, "--weights", "none"
+        done = CliRunner().invoke(app, ["change", *map(str, options)])
+        with (folder / "summary.csv").open(encoding="utf-8") as file:
+            return done, {row["subject"]: row for row in csv.DictReader(file)}
+
+    for arguments in (("a.nii", 0, 3), ("b.nii", -1, -6), ("c.nii", -3, 9)):
+        write(*arguments)
+    name, table, folder = "=1+1/../../x", tmp_path / "visits.csv", tmp_path / "out"
+    rows = f"{name},c.nii,2023-05-17", f"{name},a.nii,2020-05-17", f"{name},../gone.nii,2021-05-17", "alone,b.nii,"
+    table.write_text("\n".join(("subject,image,date", *rows)))
+    done, people = run()
+    assert (done.exit_code, people["alone"]["verdict"], people[f"'{name}"]["verdict"]) == (3, "error", "check")
+    assert "gone.nii' does not exist" in people[f"'{name}"]["reasons"]
+    assert float(people[f"'{name}"]["change_pct_per_year"]) == pytest.approx(-1, abs=0.1)
+
+    table.write_text(table.read_text().replace("../gone", "b").replace("2023", "2022"))
+    write("b.nii", -1.5, -6)
+    done, people = run()
+    assert (done.exit_code, people[f"'{name}"]["verdict"]) == (0, "pass")
+    assert "measured now: 2. Up to date already: 1." in done.stdout
+    assert float(people[f"'{name}"]["change_pct_per_year"]) == pytest.approx(-1.5, abs=0.1)
+
+    (tmp_path / "c.nii").write_bytes((tmp_path / "b.nii").read_bytes())
+    done, people = run()
+    assert "measured now: 2. Up to date already: 1." in done.stdout
+    assert "scans are the same" in people[f"'{name}"]["reasons"]
+    assert {path.name for path in tmp_path.iterdir()} == {"a.nii", "b.nii", "c.nii", "visits.csv", "out"}
+    texts = [path.read_text(encoding="utf-8") for path in folder.rglob("*") if path.suffix in (".csv", ".json")]
+    assert not re.search(r"202\d-05", "".join(texts))
