@@ -4,12 +4,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 from PIL import Image
 from PyQt5 import QtGui, QtTest
 
 PROJECT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(PROJECT / "CICTMRegistration"))
 
+import synthetic  # noqa: E402
+from cictm import resources  # noqa: E402
+from SlicerHost import scans  # noqa: E402
 from SlicerHost.desktop import inUse  # noqa: E402
 
 PICTURES = PROJECT / "docs/pictures"
@@ -32,15 +36,36 @@ def draw(view, width, height):
     return view.picture()
 
 
+def panelAndViews(desktop, module):
+    QtTest.QTest.qWait(100)
+    panel = pixelsOf(module.window.grab().toImage())[: module["notice"].geometry().bottom() + 20, :, :3]
+    views = np.vstack([draw(view, 460, len(panel) // 2) for view in desktop.views[:2]])
+    return np.hstack([panel[: len(views)], views])
+
+
+def chooseTwoDates(module):
+    """The demo head, and a copy that has moved and in which the left temporal lobe has shrunk."""
+
+    def inwards(points):
+        offsets = points - (38, 17, -5)
+        return 0.04 * offsets * np.exp(-np.square(offsets).sum(axis=-1, keepdims=True) / (2 * 18**2))
+
+    head, motion = (
+        sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32),
+        synthetic.linear_map(synthetic.rotation(2, 1, 3)),
+    )
+    later = synthetic.moved(sitk.CompositeTransform([synthetic.field_transform(inwards), motion]), head, head)
+    module.click("twoDates")
+    for role, image, name in (("fixed", head, "Colin27"), ("moving", later, "Colin27, made to shrink")):
+        module.pick(role, scans.addUnsaved(image, name).GetName())
+
+
 def main():
     PICTURES.mkdir(exist_ok=True)
     with inUse() as (desktop, module):
         module.click("demo")
         module.run("register")
-        QtTest.QTest.qWait(100)
-        panel = pixelsOf(module.window.grab().toImage())[: module["notice"].geometry().bottom() + 20, :, :3]
-        views = np.vstack([draw(view, 460, len(panel) // 2) for view in desktop.views[:2]])
-        save(np.hstack([panel[: len(views)], views]), "panel")
+        save(panelAndViews(desktop, module), "panel")
 
         def show(name):
             module.click(name)
@@ -52,6 +77,11 @@ def main():
             draw(view, 300, 420)
         module.click("side_by_side")  # which fits the brain to views of that size
         save(np.hstack([view.picture() for view in desktop.views]), "side-by-side")
+
+        desktop.closeScene()
+        chooseTwoDates(module)
+        module.run("register")
+        save(panelAndViews(desktop, module), "two-dates")
     icon = QtGui.QImage(str(PROJECT / "CICTMRegistration/Resources/Icons/CICTMRegistration.svg"))
     icon.save(str(PICTURES / "icon.png"))
 

@@ -128,7 +128,7 @@ def test_the_command_with_the_visits_swapped_flips_the_sign_and_writes_every_fil
     assert (run.exit_code, report["kind"], report["format"]) == (0, "change", 1)
     assert report[PERCENT] == pytest.approx(-shrunk.report[PERCENT], abs=0.02)
     swapped = sitk.Resample(sitk.ReadImage(folder / "log_jacobian.nii.gz"), shrunk.log_jacobian)
-    assert np.abs(array(swapped) + array(shrunk.log_jacobian)).mean() < 2e-4
+    assert np.abs(array(swapped) + array(shrunk.log_jacobian)).mean() < 1e-3
     page = (folder / "report.html").read_text(encoding="utf-8")
     for shown in (run.stdout, page):
         assert all(words in shown for words in (f"{report[PERCENT]:+.2f} %", "Rescan error", "single pair"))

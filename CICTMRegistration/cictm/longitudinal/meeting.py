@@ -59,10 +59,11 @@ class Meeting:
         residuals = Volume(-field.data, field.grid), field
         transforms = [Transform(frame @ unplaced, residual) for frame, residual in zip(fitted, residuals, strict=True)]
 
-        skulls, drift, grown = None, 0.0, np.eye(4)
-        if matched.skull and abs(skulls := log_volume(matched.skull.affine)) > _LEAST_DRIFT:
+        skulls, grown = log_volume(matched.skull.affine) if matched.skull else None, np.eye(4)
+        drift = skulls if skulls and abs(skulls) > _LEAST_DRIFT else 0.0
+        if matched.skull and drift:
             _, stretches, axes = np.linalg.svd((back @ matched.skull.affine @ back)[:3, :3])
-            drift, grown = skulls, affine(axes.T * np.sqrt(stretches) @ axes, grid.centre, grid.centre)
+            grown = affine(axes.T * np.sqrt(stretches) @ axes, grid.centre, grid.centre)
         frames = Frames(back @ np.linalg.inv(grown), half @ grown)
         pose = np.mean([np.linalg.inv(t.affine) @ b.pose.matrix for t, b in zip(transforms, brains, strict=True)], 0)
         return Meeting(brains, grid, transforms, frames, skulls, drift, pose)

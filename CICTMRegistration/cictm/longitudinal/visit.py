@@ -55,7 +55,7 @@ class Visit(NamedTuple):
         inner = mask.blurred(2).array > (_IF_STRIPPED if shell is None else _IN_A_HEAD)
         if brain.excluded is not None:
             inner &= brain.excluded.blurred(1).on(image.grid).array < 0.05
-        return Visit(Part(image, Volume.from_array(inner, image.grid)), shell and Part(head, shell))
+        return Visit(Part(image, Volume.from_array(inner, image.grid)), Part(head, shell) if shell else None)
 
 
 def within_both(parts: Sequence[Part], frames: Frames) -> list[Pyramid]:
