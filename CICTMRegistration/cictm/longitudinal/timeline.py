@@ -85,4 +85,7 @@ def _number(cell: str, place: str, name: str) -> float:
     text = re.sub(rf"\s*{unit}$", "", cell.lower())
     if not tables.NUMBER.fullmatch(text) or (name == "days" and re.search(r"[.,]\d{3}$", text)):
         raise InputError(f"The {name} {cell!r} in {place} must be one plain number, such as 63.5 or 1200.")
-    return float(text.replace(",", "."))
+    number = float(text.replace(",", "."))
+    if name == "age" and not 0 <= number <= _LONGEST_YEARS:
+        raise InputError(f"The age {cell!r} in {place} is not in years; if need be, name the column months or days.")
+    return number
