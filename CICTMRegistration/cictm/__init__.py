@@ -20,12 +20,24 @@ if TYPE_CHECKING:
     from cictm.pipeline import register
     from cictm.results import Registration, load
     from cictm.studies.cohort import cohort
+    from cictm.voxelwise.analysis import morphometry
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.3.0"
-__all__ = ["Applied", "InputError", "Inspected", "Registration", "apply", "cohort", "inspect", "load", "register"]
+__all__ = [
+    "Applied",
+    "InputError",
+    "Inspected",
+    "Registration",
+    "apply",
+    "cohort",
+    "inspect",
+    "load",
+    "morphometry",
+    "register",
+]
 
 _HOMES = {
     "register": "cictm.pipeline",
@@ -33,8 +45,9 @@ _HOMES = {
     **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
     "cohort": "cictm.studies.cohort",
+    "morphometry": "cictm.voxelwise.analysis",
 }
-_EXTRAS = {"cohort": extras.COHORT}
+_EXTRAS = {"cohort": extras.COHORT, "morphometry": extras.STATISTICS}
 
 
 def __getattr__(name: str) -> Any:

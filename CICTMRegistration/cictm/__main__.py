@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.commands import register, studies, transforms
+from cictm.commands import morphometry, register, studies, transforms
 from cictm_training import cli as training
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ def _options(
 
 for heading, commands in {
     None: (*register.COMMANDS, *transforms.COMMANDS),
-    "For studies": (*studies.COMMANDS,),
+    "For studies": (*studies.COMMANDS, *morphometry.COMMANDS),
     "For training your own network": training.COMMANDS,
 }.items():
     for command in commands:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from cictm.errors import InputError
 
 COHORT = ("cohort", "cryptography", "distributed")  # the arguments of `require`
+STATISTICS = ("statistics", "matplotlib", "nilearn", "threadpoolctl")
 
 
 def require(extra: str, *modules: str) -> None:

@@ -8,6 +8,7 @@ from cictm.errors import InputError
 
 Method = Literal["refined", "network", "affine", "rigid"]
 Device = Literal["auto", "cpu", "cuda"]
+DEFORMABLE = ("refined", "network")  # the methods
 SMOOTHNESS_RANGE = (0.25, 10.0)
 KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
 
@@ -43,7 +44,7 @@ class Settings:
     @property
     def deformable(self) -> bool:
         """Whether the result has a residual field."""
-        return self.method in ("refined", "network")
+        return self.method in DEFORMABLE
 
     @property
     def uses_network(self) -> bool:

@@ -50,9 +50,14 @@ def write_document(path: Path, kind: str, version: int, content: dict[str, Any])
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """See `as_csv`."""
+    write_text(path, as_csv(columns, rows))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     """CSV in which text stays text: a spreadsheet would run a cell that starts like a formula."""
     cells = (["" if cell is None else str(cell) for cell in map(row.get, columns)] for row in rows)
-    write_text(path, table_text([columns, *cells], ","))
+    return table_text([columns, *cells], ",")
 
 
 def write_text(path: Path, text: str) -> None:

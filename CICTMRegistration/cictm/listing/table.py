@@ -9,7 +9,7 @@ from cictm.files import tables
 from cictm.listing.entry import Entry
 
 # Other names for a column. Passing over "Subject ID" would let one person into two parts of the split.
-_ALIASES = {
+ALIASES = {
     **dict.fromkeys(("subjectid", "participant", "participantid", "patientid", "ptid"), "subject"),
     **dict.fromkeys(("siteid", "centre", "center"), "site"),
     "gender": "sex",
@@ -39,4 +39,4 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _columns(header: list[str]) -> list[str]:
     names = [tables.plain(cell) for cell in header]
-    return [name if _ALIASES.get(name) in names else _ALIASES.get(name, name) for name in names]
+    return [name if ALIASES.get(name) in names else ALIASES.get(name, name) for name in names]

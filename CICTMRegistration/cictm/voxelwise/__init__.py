@@ -1,0 +1,1 @@
+"""Tensor-based morphometry: statistics on the log-Jacobians of a cohort."""
