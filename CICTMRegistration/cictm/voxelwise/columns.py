@@ -21,7 +21,7 @@ class Column(NamedTuple):
     """A value for each scan, or None where it is missing: numbers, or if `is_grouping` the names of groups."""
 
     name: str
-    values: list[float | None] | list[str | None]
+    values: Sequence[float | str | None]
     is_grouping: bool
 
 

@@ -16,7 +16,7 @@ from cictm.voxelwise.options import ALPHA
 
 _PIXEL_MM, _MARGIN_MM = 0.5, 6
 _ROWS, _COLUMNS = 3, 4
-_FAINT = 0.55  # the most opacity of an effect that is not significant
+_FAINT = 0.45  # the most opacity of an effect that is not significant
 # For each axis of the world, the plane across it: rightwards and downwards on the page in LPS, and the sides' names.
 _PLANES = (((0, 1, 0), (0, 0, -1), "AP"), ((1, 0, 0), (0, 0, -1), "RL"), ((1, 0, 0), (0, 1, 0), "RL"))
 
@@ -30,7 +30,7 @@ def draw(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
     peak = move(maps.t.grid.matrix, top[::-1])
     for axis, panel in enumerate(panels[:3]):
         slices.show(panel, axis, peak[axis], marked=peak)
-    heights = np.linspace(*slices.bounds[:, 2], len(panels[3:]) + 4)[2:-2]
+    heights = np.linspace(slices.bounds[0, 2], slices.bounds[1, 2], len(panels[3:]) + 4)[2:-2]
     for height, panel in zip(heights.round(), panels[3:], strict=True):
         slices.show(panel, 2, height)
     bar = figure.colorbar(slices.scale, ax=panels, location="bottom", shrink=0.5, aspect=35, pad=0.01, extend="both")

@@ -16,7 +16,7 @@ from cictm.voxelwise.model import Model, residual
 from cictm.voxelwise.options import ALPHA
 from cictm.voxelwise.parallel import for_each
 
-_VOXELS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 4096, 1000
+_VOXELS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 2048, 1000
 _TIE = 1e-3  # a permutation that changes nothing gives the same t but for rounding
 
 

@@ -28,7 +28,7 @@ Report = dict[str, Any]
 
 def report(sample: Sample, options: Options, test: Report | None, regions: Regions | None, files: list[str]) -> Report:
     """`test` is from `of_the_test`, if there was an effect."""
-    methods, notes = [], []
+    methods, notes = [], list[str]()
     if sample.model and test:
         methods.append(_methods(sample.model, options, test, len(sample.left_out)))
         notes += _notes(sample.model, {group_key(scan.entry.site) for scan in sample.used if scan.entry.site})

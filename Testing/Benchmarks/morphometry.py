@@ -1,0 +1,240 @@
+"""Whether `cictm morphometry` finds what is known, and only that; its memory; and its volumes against manual labels."""
+
+import argparse
+import csv
+import json
+import tempfile
+from pathlib import Path
+
+import measuring
+import numpy as np
+import SimpleITK as sitk
+from measuring import DATA, oasis, print_header, print_row
+from nilearn.mass_univariate import permuted_ols
+from scipy import stats
+
+import cictm
+from cictm.files import outputs
+from cictm.listing import Entry
+from cictm.studies import folder as cohort_folder
+from cictm.studies.folder import Cohort
+from cictm.voxelwise import analysis, inference, model
+from cictm.voxelwise.options import ALPHA, FWHM_MM, Options
+from cictm.voxelwise.selection import Sample
+from cictm.voxelwise.smoothing import Smoother, read_file
+
+VENTRICLES, HIPPOCAMPI = (51, 52), (47, 48)  # the lateral ventricles; IXI's labels are numbered as oasis's
+NULL_VOXEL_MM, NULL_PERMUTATIONS = 6, 200
+FIXED, PEOPLE, RESCAN = 1000, (1001, 1002, 1003, 1006, 1007, 1008, 1009, 1010, 1110, 1119, 1125), 1023
+MANY = 2851
+
+
+def registered(folder, rows, fixed):
+    """The cohort in a folder. It is made only if it is not there."""
+    if not (folder / cohort_folder.RECORD).exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            outputs.write_table(table := Path(scratch, "scans.csv"), list(rows[0]), rows)
+            cictm.cohort(table, fixed, folder, keep="log_jacobian")
+    return Cohort.read(folder)
+
+
+def ixi(folder):
+    rows = csv.DictReader((DATA / "train/scans.csv").read_text().splitlines())
+    rows = [row | {name: DATA / "train" / row[name] for name in ("image", "labels")} for row in rows]
+    return registered(folder, [row for row in rows if row["site"].startswith("IXI")], "mni152")
+
+
+def labelled_mm3(labels, values):
+    return np.isin(sitk.GetArrayViewFromImage(labels), values).sum() * np.prod(labels.GetSpacing())
+
+
+def ageing(folder):
+    """The ventricles are where most scans' own labels put them after the affine alone."""
+    cohort = ixi(folder)
+    result = cictm.morphometry(cohort, "age", covariates="sex")
+    votes, logs = 0, []
+    for member in cohort.members:
+        labels = sitk.ReadImage(member.entry.labels)
+        affine = sitk.ReadTransform(member.folder / "affine.tfm")
+        carried = sitk.Resample(labels, result.maps["t"], affine, sitk.sitkNearestNeighbor)
+        votes = votes + np.isin(sitk.GetArrayViewFromImage(carried), VENTRICLES)
+        logs.append(np.log(labelled_mm3(labels, VENTRICLES)) - member.report["affine_log_volume"])
+    effect, p, brain = (sitk.GetArrayFromImage(result.maps[name]) for name in ("effect", "p_corrected", "mask"))
+    ventricles = (votes > len(logs) / 2) & (brain > 0)
+    larger, smaller = (p < ALPHA) & (effect > 0), (p < ALPHA) & (effect < 0)
+    print_header("Age, adjusted for sex", "Voxels", "Growing, %", "Significantly larger, %", "Smaller, %", "% a year")
+    for name, where in (("Lateral ventricles", ventricles), ("Rest of the brain", (brain > 0) & ~ventricles)):
+        shares = (100 * each[where].mean() for each in (effect > 0, larger, smaller))
+        print_row(name, f"{where.sum():,}", *shares, f"{effect[where].mean():+.2f}")
+    design = [(1, member.entry.age, member.entry.sex == "M") for member in cohort.members]
+    print(f"\nThe labels' own volumes grow by {100 * np.linalg.lstsq(design, logs)[0][1]:+.2f} % a year.")
+    print(f"The smallest corrected p in the ventricles is {p[ventricles].min():.4f}.")
+    found = larger[ventricles].mean() > 0.1 and not smaller[ventricles].any()
+    return {"The ventricles grow significantly with age": found}
+
+
+class Nulls:
+    """Studies in which the column x has no effect, made from real maps. Each gives the maps and their columns."""
+
+    def __init__(self, cohort):
+        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / cohort_folder.FIXED_MASK, "")
+        smoother = Smoother(mask, FWHM_MM, NULL_VOXEL_MM)
+        self.maps, _ = analysis.measure(sample, mask.grid, smoother, None, False, lambda *_: None)
+        self.maps -= self.maps.mean(axis=0)
+        self.ages, self.sexes = (
+            np.array([getattr(scan.entry, name) for scan in sample.used]) for name in ("age", "sex")
+        )
+
+    def shuffled(self, random):
+        return self.maps, {"x": random.permutation(self.ages), "sex": self.sexes}
+
+    def offsets(self, random):
+        """Three sites that recruit different ages. Each adds twice one person's departure from the mean."""
+        maps, columns = self.shuffled(random)
+        sites = np.argsort(np.argsort(columns["x"] + random.normal(0, 10, len(maps)))) * 3 // len(maps)
+        return maps + 2 * maps[random.choice(len(maps), 3, replace=False)][sites], columns | {"site": sites}
+
+    def noisy_site(self, random):
+        """A quarter of the scans, the youngest and the oldest, come from a site with twice the spread."""
+        maps, columns = self.shuffled(random)
+        sites = np.argsort(np.argsort(-abs(columns["x"] - columns["x"].mean()))) < len(maps) / 4
+        return maps * (1 + sites[:, None]), columns | {"site": sites}
+
+    def few(self, random):
+        """Twelve scans with three times their effect of age, and x correlated with age by about 0.7."""
+        slope = np.polyfit(self.ages, self.maps, 1)[0]
+        some = random.choice(len(self.maps), 12, replace=False)
+        ages = self.ages[some]
+        return self.maps[some] + 2 * np.outer(ages, slope), {"x": ages + random.normal(0, ages.std(), 12), "age": ages}
+
+    def unlike_groups(self, random):
+        """A quarter of the scans, with 1.25 times the spread, against the rest: what the test assumes away."""
+        few = random.permutation(len(self.maps)) < len(self.maps) / 4
+        return self.maps * (1 + 0.25 * few[:, None]), {"x": few, "sex": self.sexes}
+
+
+def by_cictm(maps, fitted, seed):
+    shuffled = inference.permuted_effects(fitted, NULL_PERMUTATIONS, seed)
+    return inference.infer(maps, fitted, shuffled, lambda *_: None).p.min() < ALPHA
+
+
+def by_nilearn(maps, fitted, seed):
+    """With its own permutations. It must add the intercept itself, or it would flip signs instead."""
+    left, strengths, _ = np.linalg.svd(fitted.nuisance - fitted.nuisance.mean(axis=0), full_matrices=False)
+    found = permuted_ols(fitted.tested, maps, left[:, strengths > 0.5], n_perm=NULL_PERMUTATIONS, random_state=seed)
+    return found["logp_max_t"].max() > -np.log10(ALPHA)
+
+
+def false_alarms(study, test, repeats, **options):
+    """The share of studies with a significant voxel, and its exact 95 % interval. Refused ones do not count."""
+    found = []
+    for seed in range(repeats):
+        maps, columns = study(np.random.default_rng([1, seed]))
+        rows = [dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True)]
+        entries = [Entry.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
+        try:
+            fitted = model.build(entries, Options("x", tuple(columns.keys() & {"sex", "age"}), **options))
+        except cictm.InputError:
+            continue
+        found.append(test(maps, fitted, seed))
+    low, high = stats.binomtest(int(sum(found)), len(found)).proportion_ci()
+    return low, f"{100 * np.mean(found):.1f} ({100 * low:.1f} to {100 * high:.1f}) of {len(found):,}"
+
+
+def null(folder, repeats=1000):
+    nulls, targets = Nulls(ixi(folder)), {}
+    print_header(f"No effect; {NULL_VOXEL_MM} mm voxels, {NULL_PERMUTATIONS} permutations", "Studies with a finding, %")
+    for name, study in {
+        "Shuffled ages": nulls.shuffled,
+        "With site offsets": nulls.offsets,
+        "With a noisy site": nulls.noisy_site,
+        "12 scans, strong covariate": nulls.few,
+    }.items():
+        low, words = false_alarms(study, by_cictm, repeats)
+        print_row(name, words)
+        targets[f"{name}: findings are not shown to exceed {ALPHA:.0%}"] = low <= ALPHA
+    for name, study, test, options in (
+        ("Site offsets, --no-site", nulls.offsets, by_cictm, {"site": False}),
+        ("Noisy site, nilearn's own permutations", nulls.noisy_site, by_nilearn, {}),
+        ("12 scans, nilearn's own permutations", nulls.few, by_nilearn, {}),
+        ("20 against 60 scans, with 1.25 times the spread", nulls.unlike_groups, by_cictm, {}),
+    ):
+        print_row(name, false_alarms(study, test, repeats // 4, **options)[1])
+    return targets
+
+
+def repeated(cohort, folder, count):
+    """A cohort of `count` invented people at 20 sites, whose files are links to those of a real one."""
+    random, rows = np.random.default_rng(0), []
+    for number in range(count):
+        member, place = cohort.members[number % len(cohort.members)], f"{cohort_folder.RESULTS}/{number}"
+        (folder / place).mkdir(parents=True)
+        for path in member.folder.iterdir():
+            if path.name != "report.json":
+                (folder / place / path.name).symlink_to(path.absolute())
+        (folder / place / "report.json").write_text(json.dumps(member.report | {"scan_sha256": str(number)}))
+        details = {"age": random.integers(20, 80), "sex": member.entry.sex, "site": random.integers(20)}
+        rows.append({"image": f"{number + 1}.nii", "decision": "", **details, "folder": place})
+    for name in (cohort_folder.FIXED, cohort_folder.FIXED_MASK):
+        (folder / name).symlink_to((cohort.folder / name).absolute())
+    record = {"made_with": cohort.made_with, "scans": {row["folder"]: row["image"] for row in rows}}
+    outputs.write_document(folder / cohort_folder.RECORD, cohort_folder.KIND, cohort_folder.FORMAT, record)
+    outputs.write_table(folder / cohort_folder.SUMMARY, list(rows[0]), rows)
+
+
+def memory(folder):
+    cohort, peaks = ixi(folder), []
+    print_header("Maps", "Seconds", "Peak memory, GB")
+    for count in (len(cohort.members), MANY):
+        with tempfile.TemporaryDirectory() as scratch:
+            repeated(cohort, Path(scratch), count)
+            output = Path(scratch, "output")
+            seconds, peak = measuring.command(
+                "morphometry", cohort=scratch, effect="age", covariates="sex", output=output
+            )
+            voxels = json.loads((output / "report.json").read_text())["test"]["voxels"]
+        print_row(f"{count:,}", seconds, f"{peak:.2f}")
+        peaks.append(peak)
+    each = 1e9 * (peaks[1] - peaks[0]) / (MANY - len(cohort.members)) / voxels
+    print(f"\nEach further map takes {each:.1f} bytes for each of its {voxels:,} tested voxels.")
+    return {f"{MANY:,} maps fit in 8 GB": peaks[1] < 8, "The maps are held once, as float32": each < 6}
+
+
+def volumes(folder):
+    numbers = (*PEOPLE, RESCAN)
+    (fixed,), (labels,) = oasis([FIXED], "t1"), oasis([FIXED], "labels")
+    cohort = registered(folder, [{"image": path} for path in oasis(numbers, "t1")], fixed)
+    rows, targets = cictm.morphometry(cohort, labels=labels).volumes, {}
+    manual = [sitk.ReadImage(path) for path in oasis(numbers, "labels")]
+    errors = "Bias, %", "SD of the error, %", "Slope", "Rescan, %", "Manual rescan, %"
+    print_header(f"{len(PEOPLE)} people to {FIXED}", "Manual, mL", "Pearson's r", "r of the logarithms", *errors)
+    for name, values in {"Lateral ventricles": VENTRICLES, "Hippocampi": HIPPOCAMPI}.items():
+        ours = np.array([sum(row[f"label_{value}_mm3"] for value in values) for row in rows])
+        theirs = np.array([labelled_mm3(each, values) for each in manual])
+        rescans = (f"{100 * (each[-1] / each[PEOPLE.index(1003)] - 1):+.1f}" for each in (ours, theirs))
+        ours, theirs = ours[:-1], theirs[:-1]
+        line, error = stats.linregress(theirs, ours), 100 * (ours / theirs - 1)
+        agreement = f"{line.rvalue:.3f}", f"{np.corrcoef(np.log([ours, theirs]))[0, 1]:.3f}", f"{error.mean():+.1f}"
+        span = f"{theirs.min() / 1000:.1f} to {theirs.max() / 1000:.1f}"
+        print_row(name, span, *agreement, error.std(ddof=1), f"{line.slope:.2f}", *rescans)
+        targets[f"{name}: the volumes correlate with the manual ones"] = line.rvalue > 0 and line.pvalue < 0.05
+    return targets
+
+
+def main():
+    parts = {part.__name__: part for part in (ageing, null, memory, volumes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ixi", type=Path, help="the IXI scans' cohort, to mni152; it is made there if need be")
+    parser.add_argument("--oasis", type=Path, help=f"the same for the oasis scans, to {FIXED}")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    given, targets = parser.parse_args(), {}
+    measuring.skip_without_data()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in given.only:
+            cohort = "oasis" if name == "volumes" else "ixi"
+            targets |= parts[name](getattr(given, cohort) or Path(scratch, cohort))
+    measuring.conclude(targets)
+
+
+if __name__ == "__main__":
+    main()
