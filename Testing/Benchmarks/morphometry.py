@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import measuring
@@ -107,15 +108,15 @@ class Nulls:
         ages = self.ages[some]
         return self.maps[some] + 2 * np.outer(ages, slope), {"x": ages + random.normal(0, ages.std(), 12), "age": ages}
 
-    def unlike_groups(self, random):
-        """A quarter of the scans, with 1.25 times the spread, against the rest: what the test assumes away."""
-        few = random.permutation(len(self.maps)) < len(self.maps) / 4
-        return self.maps * (1 + 0.25 * few[:, None]), {"x": few, "sex": self.sexes}
+    def groups(self, random, scans, spread):
+        """A quarter of the scans, with `spread` times the standard deviation, against the rest."""
+        some, few = random.choice(len(self.maps), scans, replace=False), np.arange(scans) < scans / 4
+        return self.maps[some] * np.where(few, spread, 1)[:, None], {"x": few, "sex": self.sexes[some]}
 
 
 def by_cictm(maps, fitted, seed):
-    shuffled = inference.permuted_effects(fitted, NULL_PERMUTATIONS, seed)
-    return inference.infer(maps, fitted, shuffled, lambda *_: None).p.min() < ALPHA
+    draws = inference.rearranged(fitted, NULL_PERMUTATIONS, seed)
+    return inference.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA
 
 
 def by_nilearn(maps, fitted, seed):
@@ -143,23 +144,26 @@ def false_alarms(study, test, repeats, **options):
 
 def null(folder, repeats=1000):
     nulls, targets = Nulls(ixi(folder)), {}
-    print_header(f"No effect; {NULL_VOXEL_MM} mm voxels, {NULL_PERMUTATIONS} permutations", "Studies with a finding, %")
-    for name, study in {
+    promised = {
         "Shuffled ages": nulls.shuffled,
         "With site offsets": nulls.offsets,
         "With a noisy site": nulls.noisy_site,
         "12 scans, strong covariate": nulls.few,
-    }.items():
+    }
+    harder = {
+        "20 against 60 scans, 1.25 times the spread": partial(nulls.groups, scans=80, spread=1.25),
+        "8 against 24 scans, 1.5 times the spread": partial(nulls.groups, scans=32, spread=1.5),
+    }
+    print(f"\nStudies with a finding, in %, at {NULL_VOXEL_MM} mm with {NULL_PERMUTATIONS} permutations:")
+    print_header("No effect", "CICTM", "nilearn's own permutations")
+    for name, study in (promised | harder).items():
         low, words = false_alarms(study, by_cictm, repeats)
-        print_row(name, words)
-        targets[f"{name}: findings are not shown to exceed {ALPHA:.0%}"] = low <= ALPHA
-    for name, study, test, options in (
-        ("Site offsets, --no-site", nulls.offsets, by_cictm, {"site": False}),
-        ("Noisy site, nilearn's own permutations", nulls.noisy_site, by_nilearn, {}),
-        ("12 scans, nilearn's own permutations", nulls.few, by_nilearn, {}),
-        ("20 against 60 scans, with 1.25 times the spread", nulls.unlike_groups, by_cictm, {}),
-    ):
-        print_row(name, false_alarms(study, test, repeats // 4, **options)[1])
+        print_row(name, words, false_alarms(study, by_nilearn, repeats // 5)[1])
+        if name in promised:
+            targets[f"{name}: findings are not shown to exceed {ALPHA:.0%}"] = low <= ALPHA
+    print_row(
+        "With site offsets and --no-site", false_alarms(nulls.offsets, by_cictm, repeats // 10, site=False)[1], ""
+    )
     return targets
 
 

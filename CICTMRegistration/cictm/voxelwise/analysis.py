@@ -72,7 +72,7 @@ def morphometry(
         absolute: Include the affine, and so brain size, in the maps. Regional volumes always do.
         fwhm: Of the Gaussian smoothing within the brain, in mm.
         voxel_size: About how far apart the tested voxels are, in mm.
-        permutations: How many are drawn, from the `seed`.
+        permutations: How many are drawn from the `seed`, and as many sign flips.
         threads: CPU threads; by default as many as torch uses. They do not change the result.
         progress: Called now and then with "maps" or "voxels", how many are done, and of how many.
 
@@ -89,14 +89,14 @@ def morphometry(
         saving.check_folder(folder, files, inputs)
     study = Cohort.read(cohort.folder if isinstance(cohort, Cohort) else as_path(cohort))
     sample, progress = Sample.of(study, options), progress or (lambda things, done, total: None)
-    shuffled = inference.permuted_effects(sample.model, permutations, seed) if sample.model else np.empty(0)
+    draws = inference.rearranged(sample.model, permutations, seed) if sample.model else np.empty(0)
     with thread_owner.limited_to(threads):
         fixed, mask = (read_file(study.folder / name, "run cictm cohort again") for name in (FIXED, FIXED_MASK))
         regions, smoother = None if labels is None else Regions(labels, mask), Smoother(mask, fwhm, voxel_size)
         values, volumes = measure(sample, mask.grid, smoother, regions, absolute, progress)
         maps, clusters, test = None, [], None
         if sample.model:
-            statistics = inference.infer(values, sample.model, shuffled, partial(progress, "voxels"))
+            statistics = inference.infer(values, sample.model, draws, partial(progress, "voxels"))
             maps = Maps.of(statistics, smoother)
             clusters = findings.clusters(maps, regions)
             test = reporting.of_the_test(sample.model, options, maps, statistics.null, len(clusters))

@@ -1,6 +1,7 @@
 """figure.png: the effect over the fixed image, in slices along the world's axes."""
 
 import io
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ from cictm.voxelwise.options import ALPHA
 
 _PIXEL_MM, _MARGIN_MM = 0.5, 6
 _ROWS, _COLUMNS = 3, 4
+_LINE = 125  # characters
 _FAINT = 0.45  # the most opacity of an effect that is not significant
 # For each axis of the world, the plane across it: rightwards and downwards on the page in LPS, and the sides' names.
 _PLANES = (((0, 1, 0), (0, 0, -1), "AP"), ((1, 0, 0), (0, 0, -1), "RL"), ((1, 0, 0), (0, 1, 0), "RL"))
@@ -36,8 +38,8 @@ def draw(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
     bar = figure.colorbar(slices.scale, ax=panels, location="bottom", shrink=0.5, aspect=35, pad=0.01, extend="both")
     found = "Solid and outlined:" if maps.significant.any() else "No voxel has"
     key = f"{found} corrected p < {ALPHA}. Faint: not significant. Cross: highest |t|."
-    bar.set_label(f"{legend}\n{key} Positions in RAS mm.", parse_math=False)
-    figure.suptitle(title, parse_math=False, wrap=True)
+    bar.set_label(f"{fill(legend, _LINE)}\n{key} Positions in RAS mm.", parse_math=False)
+    figure.suptitle(fill(title, _LINE), parse_math=False)
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130)
     return content.getvalue()

@@ -1,8 +1,9 @@
-"""The model's t at each voxel, and its family-wise p from permutations of the largest |t|.
+"""The model's t at each voxel, and its family-wise p from the largest |t| under many rearrangements of the effect.
 
-nilearn fits the model, to the effect and to every permutation of it. The permutations are drawn here, because nilearn's
-own mix the sites, which finds too much when one site is noisier than another. What is permuted is the part of the
-effect that the covariates do not explain (Smith's procedure), so that thousands of fits are one matrix product.
+nilearn fits the model, to the effect and to every rearrangement. What is rearranged is the part of the effect that the
+covariates do not explain (Smith's procedure), so that thousands of fits are one matrix product. There are two kinds,
+and the larger p counts: permutations within sites, which hold for skewed values, and sign flips, which hold for groups
+of unequal spread. nilearn's own permutations mix the sites, and find too much if one is noisier than another.
 """
 
 from typing import NamedTuple
@@ -16,12 +17,16 @@ from cictm.voxelwise.model import Model, residual
 from cictm.voxelwise.options import ALPHA
 from cictm.voxelwise.parallel import for_each
 
-_VOXELS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 2048, 1000
-_TIE = 1e-3  # a permutation that changes nothing gives the same t but for rounding
+_VOXELS_AT_ONCE, _DRAWS_AT_ONCE = 2048, 1000
+_TIE = 1e-3  # a draw that changes nothing gives the same t but for rounding
+_ALIKE = 0.98  # a draw that correlates so well with the effect has much the same t
 
 
 class Statistics(NamedTuple):
-    """Each is [voxel]. `slope` is in the values' units per unit of the effect. `null` is each permutation's max |t|."""
+    """`slope`, in the values' units per unit of the effect, `t` and `p` are [voxel].
+
+    `null` is [kind, draw]: the largest |t| of each, in ascending order.
+    """
 
     slope: np.ndarray
     t: np.ndarray
@@ -29,27 +34,29 @@ class Statistics(NamedTuple):
     null: np.ndarray
 
 
-def permuted_effects(model: Model, count: int, seed: int) -> np.ndarray:
-    """Float32 [scan, permutation], each of length 1: `model.tested`, shuffled within each site."""
+def rearranged(model: Model, count: int, seed: int) -> np.ndarray:
+    """Float32 [scan, kind, draw]: `model.tested` at length 1, permuted within each site, and with random signs."""
     generator, tested = np.random.default_rng(seed), (model.tested / np.linalg.norm(model.tested)).astype(np.float32)
-    shuffled = np.empty((len(tested), count), np.float32)
+    draws = np.empty((len(tested), 2, count), np.float32)
     for rows in model.blocks:
-        shuffled[rows] = generator.permuted(np.broadcast_to(tested[rows, None], (len(rows), count)), axis=0)
-    # In a small balanced study, a shuffle can equal a covariate. It has no t, and counts against the effect.
-    shuffled[:, np.square(model.nuisance.T.astype(np.float32) @ shuffled).sum(axis=0) > 1 - _TIE] = tested[:, None]
-    if np.mean(np.abs(tested @ shuffled) > 1 - 1e-5) >= ALPHA:
-        raise InputError(
-            f"There are too few scans: {model.effect.name!r} can be shuffled in so few ways"
-            f"{' within sites' * (len(model.blocks) > 1)} that no result could reach p < {ALPHA}."
-        )
-    return shuffled
+        draws[rows, 0] = generator.permuted(np.broadcast_to(tested[rows, None], (len(rows), count)), axis=0)
+    draws[:, 1] = np.where(generator.integers(2, size=(len(tested), count), dtype=bool), -1, 1) * tested[:, None]
+    for kind in np.moveaxis(draws, 1, 0):
+        own = 1 - np.square(model.nuisance.T.astype(np.float32) @ kind).sum(axis=0)
+        kind[:, own < _TIE] = tested[:, None]  # it equals a covariate, so it has no t and counts against the effect
+        if np.mean(np.square(tested @ kind) > _ALIKE**2 * own) >= ALPHA:
+            raise InputError(
+                f"There are too few scans that differ in {model.effect.name!r}"
+                f"{' within a site' * (len(model.blocks) > 1)}: hardly any effect could reach p < {ALPHA}."
+            )
+    return draws
 
 
-def infer(values: np.ndarray, model: Model, shuffled: np.ndarray, progress: Counter) -> Statistics:
-    """Two-sided, for [scan, voxel] `values`, which are never copied whole. `progress` counts voxels."""
+def infer(values: np.ndarray, model: Model, draws: np.ndarray, progress: Counter) -> Statistics:
+    """Two-sided, for [scan, voxel] `values`, which are never copied whole. `draws` are from `rearranged`."""
     voxels, starts = values.shape[1], range(0, values.shape[1], _VOXELS_AT_ONCE)
-    slope, t, largest = np.zeros(voxels), np.zeros(voxels), [np.zeros(shuffled.shape[1], np.float32)]
-    batches = np.array_split(shuffled, -(-shuffled.shape[1] // _PERMUTATIONS_AT_ONCE), axis=1)
+    slope, t, largest = np.zeros(voxels), np.zeros(voxels), [np.zeros(draws[0].size, np.float32)]
+    batches = np.array_split(draws.reshape(len(draws), -1), -(-draws[0].size // _DRAWS_AT_ONCE), axis=1)
     nuisance = model.nuisance.astype(np.float32)
 
     def fit(start: int) -> None:
@@ -65,9 +72,9 @@ def infer(values: np.ndarray, model: Model, shuffled: np.ndarray, progress: Coun
             largest.append(np.concatenate([np.abs(each, out=each).max(axis=1) for each in fits]))
 
     for_each(fit, starts, lambda done: progress(min(done * _VOXELS_AT_ONCE, voxels), voxels))
-    null = np.sort(np.max(largest, axis=0))
-    as_large = len(null) - np.searchsorted(null, np.abs(t) * (1 - _TIE))
-    return Statistics(slope, t, (1 + as_large) / (1 + len(null)), null)
+    null, count = np.sort(np.max(largest, axis=0).reshape(draws.shape[1:])), draws.shape[2]
+    as_large = count - np.searchsorted(null.max(axis=0), np.abs(t) * (1 - _TIE))
+    return Statistics(slope, t, (1 + as_large) / (1 + count), null)
 
 
 def _t(tested: np.ndarray, values: np.ndarray, nuisance: np.ndarray) -> np.ndarray:

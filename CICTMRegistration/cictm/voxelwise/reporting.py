@@ -22,6 +22,7 @@ _REGIONAL_METHODS = (
     "part included, over labels on the fixed image."
 )
 _MOST_CODES = 6
+_SMALL_GROUP = 5  # one draw in 16 flips all of so few alike
 
 Report = dict[str, Any]
 
@@ -59,7 +60,7 @@ def report(sample: Sample, options: Options, test: Report | None, regions: Regio
 
 
 def of_the_test(model: Model, options: Options, maps: Maps, null: np.ndarray, clusters: int) -> Report:
-    """The model, the settings and the outcome. `null` is each permutation's largest |t|."""
+    """The model, the settings and the outcome. `null` is that of the `Statistics`."""
     adjusted = f", adjusted for {_and([column.name for column in model.covariates])}" * bool(model.covariates)
     return {
         "title": f"Effect of {_term(model.effect)} in {len(model.used)} scans{adjusted}",
@@ -75,7 +76,7 @@ def of_the_test(model: Model, options: Options, maps: Maps, null: np.ndarray, cl
         "within_sites": len(model.blocks) > 1,
         "seed": int(options.seed),
         "alpha": ALPHA,
-        "critical_t": round(float(np.quantile(null, 1 - ALPHA, method="higher")), 3),
+        "critical_t": round(float(np.quantile(null.max(axis=0), 1 - ALPHA, method="higher")), 3),
         "voxels": int(np.count_nonzero(maps.mask.array)),
         "significant_voxels": int(maps.significant.sum()),
         "clusters": clusters,
@@ -106,8 +107,8 @@ def _methods(model: Model, options: Options, test: Report, left_out: int) -> str
         f"linear model was fitted with nilearn {nilearn.__version__} to test {_term(model.effect)}{contrast}{adjusted}"
         f", with {model.freedom} degrees of freedom. Two-sided p values were corrected for family-wise error by the "
         f"largest |t| in each of {options.permutations:,} permutations{' within sites' * test['within_sites']} of the "
-        f"tested variable{', orthogonalised to the covariates' * bool(model.covariates)} (seed {options.seed}). "
-        f"Corrected p < {ALPHA} was taken as significant."
+        f"tested variable's residual and, to allow for unequal variances, in as many sign flips of it (seed "
+        f"{options.seed}). The larger of the two p values was used, and p < {ALPHA} was taken as significant."
     )
 
 
@@ -116,6 +117,9 @@ def _notes(model: Model, sites: set[str]) -> Iterator[str]:
     columns = (model.effect, *model.covariates)
     if len(sites) > 1 and all(column.name != "site" for column in columns):
         yield f"The scans come from {len(sites)} sites, which the model ignores: a site can pass for an effect."
+    for name in model.groups:
+        if (size := model.effect.values.count(name)) <= _SMALL_GROUP:
+            yield f"With only {size} in the group {name!r}, even a large effect may not be significant."
     for column in columns:
         counts = Counter(column.values)
         if column.is_grouping and (single := [repr(name) for name, count in counts.items() if count == 1]):
