@@ -119,6 +119,11 @@ def test_the_figure_has_the_right_of_the_brain_on_its_left(an_output):
     assert rows.mean() < blue_rows.mean()  # and the front at the top
 
 
+def test_the_labels_are_outlined(an_output):
+    pixels = np.asarray(Image.open(an_output.folder / "labels.png").convert("RGB")).astype(int)
+    assert 0.001 < (pixels[..., 0] - pixels[..., 2] > 100).mean() < 0.03
+
+
 def test_absolute_volume_adds_the_affine(a_study):
     effects = (
         on_the_maps_grid(cictm.morphometry(a_study.folder, "age", absolute=absolute, **QUICK).maps["effect"])
@@ -209,7 +214,7 @@ def test_a_spoiled_map_is_refused(tmp_path, fault):
 def test_a_rerun_leaves_nothing_of_the_earlier_model_and_spares_other_files(a_study, an_output, tmp_path):
     folder = shutil.copytree(an_output.folder, tmp_path / "output")
     cictm.morphometry(a_study.folder, output=folder, labels=folder / "labels.nrrd")
-    assert {path.name for path in folder.glob("[!.]*")} == {"labels.nrrd", "report.json", "volumes.csv"}
+    assert {path.name for path in folder.glob("[!.]*")} == {"labels.nrrd", "labels.png", "report.json", "volumes.csv"}
     (folder / "figure.png").write_text("mine")
     cictm.morphometry(a_study.folder, output=folder, labels=folder / "labels.nrrd")
     with pytest.raises(cictm.InputError, match=r"overwrite.*figure\.png"):

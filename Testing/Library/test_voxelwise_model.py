@@ -36,7 +36,7 @@ def statistics_of(values, model, count=200, seed=0):
         ("age", "Age", ["63,5", "20-25", "045Y", ""], [63.5, 22.5, 45]),
         ("sex", "gender", ["F", "female", "m", "Male", "?"], ["F", "F", "M", "M"]),
         ("sex", "sex", ["1", "2", "2.0"], ["1", "2", "2"]),
-        ("drug", "drug", ["None", "SSRI", "ssri", "none", "unknown"], ["None", "SSRI", "SSRI", "None"]),
+        ("drug", "drug", ["None", "SSRI", "ssri.", "none", "unknown"], ["None", "SSRI", "SSRI", "None"]),
         ("amyloid", "amyloid", ["+", "-", ""], ["+", "-"]),
     ],
 )
@@ -117,6 +117,22 @@ def test_p_is_the_larger_of_the_exact_ones_from_all_permutations_and_all_sign_fl
     ]
     assert found.t == pytest.approx([*t, 0])
     assert found.p == pytest.approx([*np.max(exact, axis=0), 1], rel=0.1, abs=0.002)
+
+
+def test_permutations_stay_within_each_site():
+    model = model_of({"x": AGES, "site": ["a", "b"] * 6})
+    permuted = inference.rearranged(model, 200, 0)[:, 0] * np.linalg.norm(model.tested)
+    assert len(np.unique(permuted, axis=1).T) > 190
+    assert np.allclose(np.sort(permuted[::2], axis=0).T, np.sort(model.tested[::2]))
+
+
+def test_a_perfect_fit_is_significant_and_has_its_sign():
+    slopes = np.linspace(-1, 1, 20)
+    found = statistics_of(np.outer(HALVES, slopes), model_of({"x": HALVES}))
+    assert found.slope == pytest.approx(slopes)
+    assert (found.t * np.sign(slopes) > 100).all()
+    assert (found.p < 0.05).all()
+    assert np.isfinite([*found.t, *found.null.flat]).all()
 
 
 def noisy_site(random):

@@ -90,7 +90,8 @@ def morphometry(
     if test := report["test"]:
         found = f"{test['significant_voxels']:,} of {test['voxels']:,} voxels have corrected p < {test['alpha']}"
         typer.echo(f"{test['title']}.\n{test['units']}\n{found}; the smallest is {test['smallest_p']:.2g}.")
-    typer.echo(f"Look at {'figure.png' if test else 'volumes.csv'} in {typer.format_filename(output)}")
+    pictures = " and ".join(name for name in report["files"] if name.endswith(".png"))
+    typer.echo(f"Look at {pictures} in {typer.format_filename(output)}")
 
 
 def _list_scans(heading: str, reasons: Mapping[str, str]) -> None:

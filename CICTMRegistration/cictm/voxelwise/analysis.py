@@ -16,7 +16,7 @@ from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
 from cictm.geometry import Grid
 from cictm.studies.folder import FIXED, FIXED_MASK, Cohort
-from cictm.voxelwise import figure, findings, inference, reporting, saving
+from cictm.voxelwise import figures, findings, inference, reporting, saving
 from cictm.voxelwise.findings import Maps, Rows
 from cictm.voxelwise.options import FWHM_MM, PERMUTATIONS, VOXEL_MM, Names, Options, listed
 from cictm.voxelwise.parallel import for_each
@@ -84,7 +84,7 @@ def morphometry(
     if not effect and labels is None:
         raise InputError("Name a column to test in --effect, or give --labels for regional volumes.")
     folder, inputs = None if output is None else as_path(output), list(filter(None, [path_of(labels)]))
-    files = [*(saving.OF_THE_TEST if effect else ()), *[saving.VOLUMES] * (labels is not None)]
+    files = [*saving.OF_THE_TEST * bool(effect), *saving.OF_THE_LABELS * (labels is not None)]
     if folder:
         saving.check_folder(folder, files, inputs)
     study = Cohort.read(cohort.folder if isinstance(cohort, Cohort) else as_path(cohort))
@@ -103,9 +103,9 @@ def morphometry(
         report = reporting.report(sample, options, test, regions, files)
         rows = findings.volume_rows(sample, regions, volumes) if regions else []
         if folder:
-            contents = saving.of_volumes(rows)
+            contents = saving.of_the_labels(rows, figures.of_labels(regions, fixed, mask)) if regions else {}
             if maps:
-                picture = figure.draw(maps, fixed, report["test"]["title"], report["test"]["units"])
+                picture = figures.of_effect(maps, fixed, report["test"]["title"], report["test"]["units"])
                 contents |= saving.of_the_test(maps, clusters, picture)
             saving.save(folder, contents, report, inputs)
     images = {name: itk.to_image(voxels, smoother.grid) for name, voxels in (maps.stored() if maps else {}).items()}

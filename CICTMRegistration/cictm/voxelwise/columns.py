@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ def read(name: str, entries: Sequence[Entry], *, as_groups: bool) -> Column:
 
 def group_key(cell: str) -> str:
     """What the spellings of one group have in common."""
-    number, words = _number(cell), " ".join(cell.casefold().split())
+    number, words = _number(cell), " ".join(unicodedata.normalize("NFKC", cell).casefold().rstrip(".").split())
     return _SEXES.get(words, words) if number is None else repr(number)
 
 

@@ -51,13 +51,14 @@ def clusters(maps: Maps, regions: Regions | None) -> Rows:
     rows = []
     for number, (peak, size, direction) in enumerate(sorted(found, key=lambda each: -abs(t[each[0]])), start=1):
         point = move(grid.matrix, peak[::-1])
+        held = [regions.names[each] for each in regions.numbers_at(point[None]).flat if each >= 0] if regions else []
         cells = (
             number,
             direction,
             round(size * grid.voxel_volume),
             *(move(RAS_TO_LPS, point).round(1) + 0.0).tolist(),
             *(float(f"{image.array[peak]:.4g}") for image in (maps.t, maps.p_corrected, maps.effect)),
-            regions.at(point) if regions else "",
+            "; ".join(held),
         )
         rows.append(dict(zip(CLUSTER_COLUMNS, cells, strict=True)))
     return rows

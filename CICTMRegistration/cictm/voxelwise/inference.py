@@ -19,6 +19,7 @@ from cictm.voxelwise.parallel import for_each
 
 _VOXELS_AT_ONCE, _DRAWS_AT_ONCE = 2048, 1000
 _TIE = 1e-3  # a draw that changes nothing gives the same t but for rounding
+_LARGEST_T = 1000  # stands for a perfect fit, whose t is infinite or, by rounding, NaN
 _ALIKE = 0.98  # a draw that correlates so well with the effect has much the same t
 
 
@@ -66,17 +67,19 @@ def infer(values: np.ndarray, model: Model, draws: np.ndarray, progress: Counter
         if len(varies):
             left = np.asfortranarray(left[:, varies])
             slope[start + varies] = model.tested @ left / (model.tested @ model.tested)
-            t[start + varies] = _t(model.tested[:, None], left, model.nuisance)[0]
+            sizes = np.fmin(_sizes_of_t(model.tested[:, None], left, model.nuisance)[0], _LARGEST_T)
+            t[start + varies] = np.copysign(sizes, slope[start + varies])
             left = left.astype(np.float32)
-            fits = (_t(batch, left, nuisance) for batch in batches)
-            largest.append(np.concatenate([np.abs(each, out=each).max(axis=1) for each in fits]))
+            largest.append(np.concatenate([_sizes_of_t(batch, left, nuisance).max(axis=1) for batch in batches]))
 
     for_each(fit, starts, lambda done: progress(min(done * _VOXELS_AT_ONCE, voxels), voxels))
-    null, count = np.sort(np.max(largest, axis=0).reshape(draws.shape[1:])), draws.shape[2]
+    null, count = np.sort(np.fmin(np.max(largest, axis=0), _LARGEST_T).reshape(draws.shape[1:])), draws.shape[2]
     as_large = count - np.searchsorted(null.max(axis=0), np.abs(t) * (1 - _TIE))
     return Statistics(slope, t, (1 + as_large) / (1 + count), null)
 
 
-def _t(tested: np.ndarray, values: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
-    """[column of `tested`, voxel]. The intercept is in `nuisance`; nilearn's own would turn float32 into float64."""
-    return np.asarray(permuted_ols(tested, values, nuisance, model_intercept=False, n_perm=0)["t"])
+def _sizes_of_t(tested: np.ndarray, values: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """|t| as [column of `tested`, voxel]. `nuisance` has the intercept, as nilearn's would make all float64."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        t: np.ndarray = permuted_ols(tested, values, nuisance, model_intercept=False, n_perm=0)["t"]
+    return np.abs(t, out=t)

@@ -15,14 +15,15 @@ from cictm.geometry.affines import move
 from cictm.labels import looks_like_labels
 
 _NEAR_MM = 4  # brain masks differ by this much
-_MOST_OUTSIDE = 0.05  # share of the labelled volume
+_MOST_OUTSIDE = 0.02  # share of the labelled volume
 _POINTS_AT_ONCE = 2**20
 
 
 class Regions:
     """From a label map or a .seg.nrrd on any grid in the world of the brain `mask`, which is on the maps' grid.
 
-    `names` has one for each region. `outside` names those of which much lies beyond the brain.
+    `names` has one for each region. `outside` names those that reach beyond the brain. `sample` ([n, 3], LPS mm) has
+    some of the labelled points, from below upwards.
     """
 
     def __init__(self, source: Source, mask: Volume) -> None:
@@ -34,27 +35,33 @@ class Regions:
         if not self.names:
             raise InputError(f"{subject} is empty: every voxel is 0.")
         near, volumes, astray = _surroundings(mask), np.zeros(len(self.names)), np.zeros(len(self.names))
+        sampled = []
         for regions, indices in self._labelled():
+            sampled.append(move(self._grid.matrix, indices[:: 1 + len(indices) // 1000]))
             is_near = _nearest(near.array, move(near.grid.inverse @ self._grid.matrix, indices))
             volumes += np.bincount(regions, minlength=len(volumes))
             astray += np.bincount(regions, 1 - is_near, minlength=len(volumes))
         if (share := astray.sum() / volumes.sum()) > _MOST_OUTSIDE:
             raise InputError(
                 f"{subject} does not lie on the cohort's fixed brain: {100 * share:.0f} % of it is outside. "
-                "Give labels that were made on the fixed image, without any for skull or scalp."
+                "Give labels that were made on the fixed image, and remove any that are not of the brain."
             )
         self.outside = [name for name, much in zip(self.names, astray > _MOST_OUTSIDE * volumes, strict=True) if much]
+        self.sample = np.array(sorted(np.concatenate(sampled), key=lambda point: point[2]))
         self._voxels, self._weights = self._overlaps(mask.grid)
 
     def volumes(self, log_jacobian: np.ndarray, affine_log_volume: float) -> np.ndarray:
         """[region] in the scan's own mm³, from its unsmoothed [z, y, x] map: the integral of det J over each."""
         return np.asarray(self._weights @ np.exp(log_jacobian.ravel()[self._voxels]) * np.exp(affine_log_volume))
 
-    def at(self, point: np.ndarray) -> str:
-        """The regions that hold a point in LPS mm."""
-        index = move(self._grid.inverse, point[None])
-        held = [values == _nearest(layer, index) for layer, values in zip(self._layers, self._values, strict=True)]
-        return "; ".join(self.names[region] for region in np.flatnonzero(np.concatenate(held)))
+    def numbers_at(self, points: np.ndarray) -> np.ndarray:
+        """[layer, n]: the number of the region that holds each of [n, 3] points in LPS mm, or -1."""
+        indices, numbers, first = move(self._grid.inverse, points), [], 0
+        for layer, values in zip(self._layers, self._values, strict=True):
+            found = _nearest(layer, indices)
+            numbers.append(np.where(found, first + np.searchsorted(values, found), -1))
+            first += len(values)
+        return np.array(numbers)
 
     def _labelled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """In parts, for each labelled voxel: its region's number, and its [n, 3] index (x, y, z)."""

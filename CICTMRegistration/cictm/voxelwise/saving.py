@@ -17,8 +17,8 @@ from cictm.voxelwise.findings import CLUSTER_COLUMNS, Maps, Rows
 
 KIND, FORMAT = "morphometry", 1
 IMAGES = {name: f"{name}.nii.gz" for name in Maps._fields}
-CLUSTERS, FIGURE, VOLUMES = "clusters.csv", "figure.png", "volumes.csv"
-OF_THE_TEST = (*IMAGES.values(), CLUSTERS, FIGURE)
+CLUSTERS, FIGURE, VOLUMES, LABELS = "clusters.csv", "figure.png", "volumes.csv", "labels.png"
+OF_THE_TEST, OF_THE_LABELS = (*IMAGES.values(), CLUSTERS, FIGURE), (VOLUMES, LABELS)
 
 
 def of_the_test(maps: Maps, clusters: Rows, picture: bytes) -> dict[str, bytes]:
@@ -30,9 +30,9 @@ def of_the_test(maps: Maps, clusters: Rows, picture: bytes) -> dict[str, bytes]:
     return contents
 
 
-def of_volumes(rows: Rows) -> dict[str, bytes]:
-    """The same for the regional volumes, if there are any."""
-    return {VOLUMES: _table(list(rows[0]), rows)} if rows else {}
+def of_the_labels(rows: Rows, picture: bytes) -> dict[str, bytes]:
+    """The same for the regional volumes."""
+    return {VOLUMES: _table(list(rows[0]), rows), LABELS: picture}
 
 
 def check_folder(folder: Path, names: Collection[str], inputs: Sequence[Path]) -> list[str]:
@@ -40,7 +40,7 @@ def check_folder(folder: Path, names: Collection[str], inputs: Sequence[Path]) -
     earlier = []
     with suppress(InputError):
         listed = outputs.read_document(folder / REPORT, KIND, FORMAT).get("files", ())
-        earlier = [REPORT, *(name for name in (*OF_THE_TEST, VOLUMES) if name in listed)]
+        earlier = [REPORT, *(name for name in OF_THE_TEST + OF_THE_LABELS if name in listed)]
     for name in (REPORT, *names, *earlier):
         check_output(folder / name, inputs)
         if name not in earlier and os.path.lexists(folder / name):
