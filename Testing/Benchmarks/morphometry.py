@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -133,11 +134,9 @@ def false_alarms(study, test, repeats, **options):
         maps, columns = study(np.random.default_rng([1, seed]))
         rows = [dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True)]
         entries = [Entry.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
-        try:
+        with suppress(cictm.InputError):
             fitted = model.build(entries, Options("x", tuple(columns.keys() & {"sex", "age"}), **options))
-        except cictm.InputError:
-            continue
-        found.append(test(maps, fitted, seed))
+            found.append(test(maps, fitted, seed))
     low, high = stats.binomtest(int(sum(found)), len(found)).proportion_ci()
     return low, f"{100 * np.mean(found):.1f} ({100 * low:.1f} to {100 * high:.1f}) of {len(found):,}"
 
