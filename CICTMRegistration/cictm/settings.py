@@ -1,5 +1,6 @@
 """The options of a registration, checked before any work starts."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, get_args
@@ -15,6 +16,14 @@ KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "pag
 def kind_of_weights(weights: object) -> str:
     """What `Settings.weights` says of that option."""
     return "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
+
+
+def shard_rows(shard: str | None) -> slice:
+    """The rows of a table that a shard, such as "3/10", stands for."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"The shard must be I/N with I from 1 to N, such as 3/10, not {shard!r}.")
+    return slice(int(match[1]) - 1, None, int(match[2]))
 
 
 @dataclass(frozen=True)

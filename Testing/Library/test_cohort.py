@@ -78,8 +78,10 @@ def save_summary(folder, table, separator=","):
 
 
 def files(folder):
-    """All but the reports, which hold times."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name not in ("report.json", ".cictm-lock"))
+    """All but those that hold times."""
+    paths = (
+        path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(("report.json", ".cictm-in"))
+    )
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
@@ -123,10 +125,13 @@ def test_running_again_does_only_what_is_missing_or_changed(study, rerun):
 
 
 @pytest.mark.parametrize(
-    "change", [{"method": "rigid"}, {"fixed": "b.nii"}, {"keep": ["warped", "page"]}, {"moving_mask": "a.nii"}]
+    "change", [{"method": "rigid"}, {"fixed": "b.nii"}, {"keep": ["page"]}, {"moving_mask": "a.nii"}]
 )
-def test_other_settings_make_a_result_anew(rerun, change):
+def test_other_settings_make_a_result_anew(study, rerun, change):
     assert rerun(shard="1/3", **change) == ["a.nii"]
+    others = [member.report for member in Cohort.read(study / "out").members[1:]]
+    assert (others == [None, None]) == ("keep" not in change)
+    assert (study / "out" / rows(study / "out")[0]["folder"] / "warped.nii.gz").exists()
 
 
 def test_results_of_other_settings_or_another_version_are_not_passed_off_as_current(study, rerun):
@@ -158,17 +163,19 @@ def test_a_bad_scan_costs_only_itself_comes_first_and_is_tried_again(study, reru
     assert rows(study / "out")[1]["verdict"] != "error"
 
 
-def test_what_the_user_typed_survives_a_spreadsheet_and_a_table_that_changes(study, rerun):
-    a, b, c = rows(study / "out")
-    save_summary(study / "out", [c | {"decision": "Exclude", "note": "=moved", "Rater": "R1"}, a, b], ";")
+def test_what_the_user_typed_survives_a_spreadsheet_and_a_table_that_changes(study, rerun, caplog):
+    (a, b, c), added = rows(study / "out"), {"decision (second)": "", "Score (mine)": "7", "": "stray"}
+    save_summary(study / "out", [c | {"decision": "Exclude", "note": "=moved", "Rater": "R1"} | added, a, b], ";")
     assert [member.decision for member in Cohort.read(study / "out").members] == ["", "", "exclude"]
     (study / "scans.csv").write_text("image,verdict\n./b.nii,guilty\n")
     assert rerun() == []
     assert rows(study / "out")[0]["table verdict"] == "guilty"
+    assert "no longer lists" in caplog.text
     (study / "scans.csv").write_text(TABLE.replace("Score", "Rater"))
     assert rerun() == rerun() == []
     last = rows(study / "out")[2]
     assert [last[name] for name in ("decision", "note", "my Rater", "Rater")] == ["Exclude", "'=moved", "R1", "-3"]
+    assert {"7", "stray"} < set(last.values())
     assert "excluded" in Cohort.read(study / "out").members[2].why_left_out
 
     save_summary(study / "out", [a, b | {"decision": "maybe"}])
@@ -176,6 +183,25 @@ def test_what_the_user_typed_survives_a_spreadsheet_and_a_table_that_changes(stu
     with pytest.raises(InputError, match="'maybe' in line 3"):
         rerun()
     assert (study / "out" / "summary.csv").read_bytes() == typed
+
+
+def test_details_are_the_tables_as_it_is_now_and_an_edit_in_the_summary_is_noticed(study):
+    def scores():
+        return [(member.entry.cells["Score"], member.edited) for member in Cohort.read(study / "out").members]
+
+    a, b, _ = rows(study / "out")
+    save_summary(study / "out", [a | {"Score": "5"}, b | {"Score": "2,0"}], ";")
+    (study / "scans.csv").write_text(TABLE.replace(",x,2", ",x,20"))
+    assert scores() == [("=1+1", ("Score",)), ("20", ()), ("-3", ())]
+    (study / "scans.csv").unlink()
+    assert scores() == [("=1+1", ("Score",)), ("2", ()), ("-3", ())]
+
+
+def test_a_result_that_was_put_there_by_hand_is_left_alone(study, rerun, a_result_folder):
+    folder = study / "out" / rows(study / "out")[0]["folder"]
+    shutil.copy(a_result_folder / "report.json", folder)
+    assert rerun() == []
+    assert "not this cohort's" in rows(study / "out")[0]["reasons"]
 
 
 @pytest.mark.parametrize(

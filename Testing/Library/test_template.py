@@ -1,18 +1,24 @@
 """`cictm template` on scans whose mean size and shape are known."""
 
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 
 import cictm
 import synthetic
 from cictm import InputError
-from cictm.geometry import Grid
+from cictm.geometry import Grid, Transform, Volume
+from cictm.geometry.affines import affine
+from cictm.listing import Entry
 from cictm.preprocessing import Scan
 from cictm.relation import relate
 from cictm.studies.averaging import Average, Share
+from cictm.studies.rounds import Outcome, Readable, _averaged
 
 SIZE = 0.9  # of the scans' mean, beside the bundled template
 
@@ -46,7 +52,7 @@ def built(tmp_path_factory, a_scheduler):
     result = cictm.template(
         folder / "scans.csv", folder / "out", progress=lambda done, _: counts.append(done), **options
     )
-    assert counts == [0, 2, 2, 3, 4]  # the affine round passes at once
+    assert counts == [0, 0, 2, 2, 3, 4]  # the affine round passes at once
     return result
 
 
@@ -96,6 +102,29 @@ def test_the_mean_is_weighted_skips_what_is_missing_and_moves_to_the_mean_place(
     assert warp_mm == pytest.approx(np.hypot(2, 2))
     np.testing.assert_allclose(image.points(above=0.3).mean(axis=0), grid.centre + np.array([2, 2, 0]), atol=0.15)
     assert image.data.max() == pytest.approx(1, abs=0.08)
+
+
+def test_a_scans_share_is_its_whole_warp_without_the_pose_of_the_head(built):
+    brain, grid = Scan.read(built.image, "moving").preprocessed(), Grid.centred([0, 20, 8], [20, 24, 16], 2)
+    stretch, centre = np.diag([1.1, 0.9, 1.0]), np.array([3.0, 15, 0])
+    residual = synthetic.waves(grid.places())
+    field = Volume(torch.from_numpy(np.moveaxis(residual, -1, 0)).float().contiguous(), grid)
+    forward = Transform(affine(synthetic.rotation(20, -10, 5) @ stretch, target=[9, -7, 4]), field)
+    expected = (grid.places() + residual - centre) @ stretch + centre - grid.places()
+    np.testing.assert_allclose(np.moveaxis(Share.of(brain, forward, grid, centre).warp, 0, -1), expected, atol=1e-3)
+
+
+def test_each_person_counts_once_and_a_scan_in_another_contrast_not_at_all():
+    grid = Grid.centred([0, 0, 0], [12, 12, 12], 1)
+    scans = {"a1": (10, "t1"), "a2": (20, "t1"), "b1": (45, "t1"), "c1": (900, "other")}
+    members = [Readable(Entry.of({"image": name, "subject": name[0]}, Path(), ""), name) for name in scans]
+    outcomes = [
+        Outcome(Share(np.full(grid.shape, float(value)), np.ones(grid.shape, bool), np.zeros((3, 6, 6, 6))), kind, [])
+        for value, kind in scans.values()
+    ]
+    workers = SimpleNamespace(each=lambda *_: enumerate(outcomes))
+    image, content = _averaged(SimpleNamespace(grid=grid), members, workers, lambda _: None)
+    assert (image.array[6, 6, 6], list(content["left_out"])) == (pytest.approx(30), ["c1"])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from distributed import Client, LocalCluster
 
 from cictm import InputError
 from cictm.errors import RunError
@@ -51,6 +52,8 @@ def test_a_task_that_raises_or_kills_its_worker_costs_only_itself():
     environment = dict(os.environ)
     with working(None, Crew(1, 1)) as crew:
         outcomes = dict(crew.each(task, range(5)))
+        with pytest.raises(OSError, match="Timed out|closed"):  # a client without the run's key
+            Client(crew._client.scheduler.address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
     assert (outcomes[0], outcomes[2], outcomes[4]) == (-4, Problem("Refused."), 12)
     assert "worker died" in outcomes[1].reason
     assert "ZeroDivisionError" in outcomes[3].reason
@@ -73,6 +76,16 @@ def test_an_address_without_a_scheduler_is_refused(monkeypatch):
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(InputError, match="No dask scheduler answers"), working(address, Crew(1, 1)):
             pass
+
+
+def test_a_scheduler_without_workers_is_not_waited_on_for_ever(monkeypatch):
+    monkeypatch.setattr(workers, "_MINUTES_WITHOUT_WORKERS", 0)
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        working(cluster.scheduler_address, Crew(1, 1)) as crew,
+        pytest.raises(RunError, match="no worker"),
+    ):
+        list(crew.each(abs, [0]))
 
 
 def test_the_time_left_forgets_how_quickly_finished_work_passed():

@@ -11,7 +11,7 @@ from cictm.commands import options
 from cictm.commands.options import exclude_option, mask_option
 from cictm.commands.terminal import FAILED, RESUMABLE, count_lines, running_a_command
 from cictm.files.silence import libraries_silenced
-from cictm.settings import KEEPABLE
+from cictm.settings import KEEPABLE, shard_rows
 
 _MOST_LISTED = 20
 
@@ -82,7 +82,9 @@ def cohort(
             initial=initial,
             progress=progress,
         )
-    failed = [each for each in done.members if each.verdict in ("fail", "error") and not each.decision]
+    failed = [
+        each for each in done.members[shard_rows(shard)] if each.verdict in ("fail", "error") and not each.decision
+    ]
     for member in failed[:_MOST_LISTED]:
         typer.echo(f"{member.verdict}: {member.entry.name!r}. {' '.join(member.reasons)}")
     counts = Counter(member.verdict for member in done.members)

@@ -19,7 +19,8 @@ def claimed(folder: Path, marker: str, names: Iterable[str], *, wait: bool = Fal
 
     A command writes its `marker` file before any of its other `names`, so without that they are somebody else's.
     """
-    if not (folder / marker).exists() and (others := [name for name in names if (folder / name).exists()]):
+    others = [name for name in names if (folder / name).exists()]  # first, since another run may be starting there
+    if others and not (folder / marker).exists():
         raise InputError(f"This would overwrite {str(folder / others[0])!r}; choose another output folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,8 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
     names = [column if column in _COLUMNS else cell for column, cell in zip(columns, table.header, strict=True)]
     names = [f"{name} ({index + 1})" if name and name in names[:index] else name for index, name in enumerate(names)]
     for place, cells in table.rows:
-        yield place, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+        named = enumerate(zip_longest(names, cells, fillvalue=""), start=1)
+        yield place, {name or f"column {number}": cell for number, (name, cell) in named if name or cell}
 
 
 def _columns(header: list[str]) -> list[str]:

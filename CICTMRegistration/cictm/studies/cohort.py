@@ -3,14 +3,16 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from cictm import threads as thread_owner
-from cictm.errors import InputError
+from cictm.errors import InputError, RunError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
+from cictm.files.nifti import AVERAGE
 from cictm.files.paths import as_path
 from cictm.files.whole import check_writable, whole_file
 from cictm.files.writing import write_image
@@ -18,10 +20,11 @@ from cictm.geometry import Grid
 from cictm.listing import Entry
 from cictm.preprocessing import Scan
 from cictm.progress import Counter
-from cictm.settings import KEEPABLE, Device, Method
+from cictm.settings import KEEPABLE, Device, Method, shard_rows
 from cictm.studies import capacity, summary
-from cictm.studies.folder import FIXED, FIXED_MASK, GALLERY, PROBLEM, RECORD, RESULTS, SUMMARY, Cohort
+from cictm.studies.folder import Cohort, stamp_of
 from cictm.studies.member import MemberTask
+from cictm.studies.places import FIXED, FIXED_MASK, GALLERY, PROBLEM, RECORD, RESULTS, SUMMARY
 from cictm.studies.plan import File, Plan
 from cictm.studies.workers import Problem, working
 
@@ -69,7 +72,7 @@ def cohort(
     """
     omitted, folder = _omitted(keep), as_path(output).absolute()
     plan = Plan.of(scans, method, smoothness, weights, device, threads, initial, moving_mask, moving_exclude)
-    places = list(plan.entries)[_part(shard)]
+    places = list(plan.entries)[shard_rows(shard)]
     recipe = plan.recipe(fixed, fixed_mask, fixed_exclude)
     check_writable(folder, f"The output folder {str(folder)!r}")
     plan.check_apart(recipe, [folder / name for name in (RECORD, RESULTS, *_FILES)])
@@ -78,28 +81,35 @@ def cohort(
     with thread_owner.limited_to(crew.workers * crew.threads):
         fixed_scan = recipe.read_fixed()
     task = MemberTask(recipe, recipe.made_with(fixed_scan), omitted)
-    reusable = {place for place in places if task.reusable(folder / place)}
-    unwritten = sum(not (folder / place / result_folder.REPORT).exists() for place in places)
-    needed = unwritten * _bytes_each(fixed_scan.image.grid, grids, omitted)
-    _log.info(capacity.check_disk(folder, needed, "free some space, or write fewer files with --keep"))
-    with outputs.claimed(folder, RECORD, _FILES, wait=True):
-        summary.rewrite(folder, plan.entries, task.made_with)
-        _write_fixed(fixed_scan, folder)
-    del fixed_scan
+    _check_disk([folder / place for place in plan.entries], fixed_scan.image.grid, grids, omitted)
+    stamps = {place: stamp_of(entry) for place, entry in plan.entries.items()}
 
-    places.sort(key=lambda place: place not in reusable)  # the quick ones first, which keeps the time left true
-    jobs = [(plan.entries[place], folder / place) for place in places]
-    try:
-        if jobs:
-            _run(task, jobs, scheduler, crew, progress or (lambda done, total: None))
-    finally:
+    def summarise(scan: Scan | None = None) -> tuple[Cohort, list[str]]:
         with outputs.claimed(folder, RECORD, _FILES, wait=True):
-            result = summary.rewrite(folder, plan.entries, task.made_with)
-    return result
+            written = summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with)
+            if scan:
+                _write_fixed(scan, folder)
+        return written
+
+    if unlisted := summarise(fixed_scan)[1]:
+        _log.warning(f"You made decisions on {len(unlisted)} images that the table no longer lists, as {unlisted[0]}.")
+    del fixed_scan
+    places.sort(key=lambda place: not task.has_all(folder / place))  # the quick ones first keeps the time left true
+    try:
+        if jobs := [(plan.entries[place], folder / place, stamps[place]) for place in places]:
+            _run(task, jobs, scheduler, crew, progress or (lambda done, total: None))
+    except BaseException:
+        with suppress(InputError, RunError, OSError):
+            summarise()
+        raise
+    try:
+        return summarise()[0]
+    except InputError as error:
+        raise RunError(f"The registrations are done, but the summary was not written. {error}") from None
 
 
 def _run(
-    task: MemberTask, jobs: list[tuple[Entry, Path]], scheduler: str | None, crew: capacity.Crew, progress: Counter
+    task: MemberTask, jobs: list[tuple[Entry, Path, str]], scheduler: str | None, crew: capacity.Crew, progress: Counter
 ) -> None:
     registered = unchanged = 0
     with working(scheduler, crew) as workers:
@@ -123,19 +133,14 @@ def _omitted(keep: str | Iterable[str]) -> list[str]:
     return [*omitted, *result_folder.EXTRA_IMAGES] if "warped" in omitted else omitted
 
 
-def _part(shard: str | None) -> slice:
-    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"The shard must be I/N with I from 1 to N, such as 3/10, not {shard!r}.")
-    return slice(int(match[1]) - 1, None, int(match[2]))
-
-
-def _bytes_each(fixed: Grid, moving: Sequence[Grid], omitted: list[str]) -> float:
-    """What a result takes on disk, for scans on such grids."""
+def _check_disk(folders: list[Path], fixed: Grid, moving: Sequence[Grid], omitted: list[str]) -> None:
+    """For the images that are not there yet, of scans on such grids. All shards count: they share the disk."""
     numbers = dict.fromkeys(("warped", "log_jacobian", "displacement"), np.prod(fixed.shape))
     numbers["forward"] = 3 * np.prod(fixed.field_grid().shape)
     numbers["inverse"] = 3 * np.mean([np.prod(grid.field_grid().shape) for grid in moving or [fixed]])
-    return float(1e6 + _BYTES_PER_NUMBER * sum(count for name, count in numbers.items() if name not in omitted))
+    wanted = {f"{name}.nii.gz": _BYTES_PER_NUMBER * count for name, count in numbers.items() if name not in omitted}
+    needed = sum(size for each in folders for name, size in wanted.items() if not (each / name).exists())
+    _log.info(capacity.check_disk(folders[0], needed, "free some space, or write fewer files with --keep"))
 
 
 def _write_fixed(scan: Scan, folder: Path) -> None:
@@ -144,4 +149,4 @@ def _write_fixed(scan: Scan, folder: Path) -> None:
     inside = scan.preprocessed().mask.on(grid).array > 0.5
     for name, voxels in ((FIXED, scan.image.on(grid).array * inside), (FIXED_MASK, inside.astype(np.uint8))):
         with whole_file(folder / name) as file:
-            write_image(voxels, grid, file, name)
+            write_image(voxels, grid, file, name, intent=AVERAGE if scan.is_average and name == FIXED else "")

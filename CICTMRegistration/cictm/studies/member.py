@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from cictm import colours
+from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
 from cictm.files.whole import whole_file
@@ -16,7 +17,7 @@ from cictm.listing import Entry
 from cictm.results import Registration
 from cictm.results.computed import Computed
 from cictm.results.picture import Planes, Scale, jpeg
-from cictm.studies.folder import PREVIEW, PROBLEM
+from cictm.studies.places import PREVIEW, PROBLEM, STAMP
 from cictm.studies.recipe import Recipe, fingerprint, read_entry
 
 
@@ -28,31 +29,40 @@ class MemberTask:
     made_with: dict[str, Any]
     omitted: list[str]
 
-    def __call__(self, job: tuple[Entry, Path]) -> bool:
-        """Register a scan into its folder, unless that holds the result already. True if it did."""
-        entry, folder = job
+    def __call__(self, job: tuple[Entry, Path, str]) -> bool:
+        """Register a scan into its folder, unless that holds the result already. True if it did.
+
+        The job ends in the scan's `stamp_of`.
+        """
+        entry, folder, stamp = job
         moving = read_entry(entry)
         scan = fingerprint(moving)
         with outputs.claimed(folder, result_folder.REPORT, (), wait=True):
             result_folder.tidy(folder)
-            earlier = self.reusable(folder)
-            is_new = earlier is None or earlier.get("scan_sha256") != scan
+            earlier = result_folder.read_report(folder)
+            if earlier and "made_with" not in earlier:
+                raise InputError("Its folder holds a result that is not this cohort's; move that elsewhere.")
+            is_same = earlier and (earlier["made_with"], earlier["scan_sha256"]) == (self.made_with, scan)
+            is_new = not (is_same and self.has_all(folder))
             if is_new:
+                omitted = [name for name in self.omitted if not (earlier and is_same) or name in earlier["omitted"]]
                 computed = self.recipe.register(moving, self.made_with)
                 result = Registration(computed.alignment.solved.transforms, computed)
-                result.report.update(made_with=self.made_with, scan_sha256=scan, omitted=self.omitted)
+                result.report.update(made_with=self.made_with, scan_sha256=scan, omitted=omitted)
+                (folder / STAMP).unlink(missing_ok=True)
                 with whole_file(folder / PREVIEW) as file:
                     file.write(_preview(computed))
                 result.save(folder)
+            outputs.write_text(folder / STAMP, stamp)
             (folder / PROBLEM).unlink(missing_ok=True)
         return is_new
 
-    def reusable(self, folder: Path) -> dict[str, Any] | None:
-        """The report in a scan's folder, if it has every wanted file, made in this way. The scan may have changed."""
+    def has_all(self, folder: Path) -> bool:
+        """Whether a scan's folder has every wanted file, made in this way. The scan may have changed."""
         report = result_folder.read_report(folder)
         if report is None or report.get("made_with") != self.made_with or set(report["omitted"]) - set(self.omitted):
-            return None
-        return report if result_folder.is_whole(folder, report) and (folder / PREVIEW).exists() else None
+            return False
+        return result_folder.is_whole(folder, report) and (folder / PREVIEW).exists()
 
 
 def _preview(computed: Computed) -> bytes:

@@ -1,7 +1,6 @@
 """A study's scans and options, checked before any work starts."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from cictm.files.paths import as_path
 from cictm.files.reading import path_of
 from cictm.listing import Entry, read_cohort
 from cictm.settings import Device, Method, Settings, kind_of_weights
-from cictm.studies.folder import place_of
+from cictm.studies.places import by_place
 from cictm.studies.recipe import Recipe
 
 File = str | os.PathLike[str]
@@ -19,7 +18,7 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Plan:
-    """`entries` are in the table's order, by their `place_of`. Paths are absolute, since workers run elsewhere."""
+    """`entries` are in the table's order, `by_place`. Paths are absolute, since workers run elsewhere."""
 
     source: Path
     entries: dict[str, Entry]
@@ -41,11 +40,11 @@ class Plan:
     ) -> "Plan":
         """From the options of `cictm.cohort`. The `mask` and `exclude` serve the rows that name none."""
         settings = Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
-        source, entries, times = as_path(scans).absolute(), {}, Counter[str]()
-        for entry in read_cohort(source):
-            times[place := place_of(entry)] += 1
-            entry = replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
-            entries[place if times[place] == 1 else f"{place}-{times[place]}"] = entry
+        source = as_path(scans).absolute()
+        entries = by_place(
+            replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
+            for entry in read_cohort(source)
+        )
         own = _file(weights) if settings.weights == "file" else None
         return Plan(source, entries, replace(settings, threads=None), own, _file(initial))
 

@@ -26,7 +26,7 @@ FEWEST_SCANS = 2
 _KIND, _FORMAT = "template round", 1
 
 
-class Member(NamedTuple):
+class Readable(NamedTuple):
     """A scan that could be read, and its `fingerprint`."""
 
     entry: Entry
@@ -57,7 +57,7 @@ class _Task:
     grid: Grid
     work: Path
 
-    def __call__(self, member: Member) -> Outcome:
+    def __call__(self, member: Readable) -> Outcome:
         outline = self.work / f"{member.fingerprint}.nii.gz"  # finding a brain takes as long as registering it
         moving = read_entry(member.entry)
         moving = (moving._replace(mask=read_written(outline)) if outline.exists() else moving).prepared()
@@ -75,7 +75,7 @@ class _Task:
 
 
 def run_round(
-    recipe: Recipe, members: list[Member], workers: Workers, work: Path, count: Callable[[int], None]
+    recipe: Recipe, members: list[Readable], workers: Workers, work: Path, count: Callable[[int], None]
 ) -> Round:
     """Register all `members` to the recipe's fixed image, and average them on its grid. `count` is told of each."""
     fixed = recipe.read_fixed()
@@ -101,7 +101,7 @@ def linear_only(recipe: Recipe) -> Recipe:
 
 
 def _averaged(
-    task: _Task, members: list[Member], workers: Workers, count: Callable[[int], None]
+    task: _Task, members: list[Readable], workers: Workers, count: Callable[[int], None]
 ) -> tuple[Volume, dict[str, Any]]:
     """Each person counts once. Of scans in several contrasts, only those in the commonest are taken."""
     averages: dict[str, Average] = defaultdict(lambda: Average(task.grid))

@@ -1,78 +1,63 @@
 """Writing a cohort's summary.csv and gallery anew, with everything that the user typed into the last summary."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cictm import pages
+from cictm.errors import RunError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
-from cictm.files.tables import plain
 from cictm.listing import Entry
-from cictm.studies.folder import (
-    FORMAT,
-    GALLERY,
-    KIND,
-    PREVIEW,
-    RECORD,
-    SUMMARY,
-    Cohort,
-    Member,
-    summary_rows,
-    with_copies_marked,
-)
+from cictm.studies import sheet
+from cictm.studies.folder import FORMAT, KIND, Cohort, Member, find_members, with_typed
+from cictm.studies.places import GALLERY, PREVIEW, RECORD, SUMMARY
 
-_TYPED = ("decision", "note")
-_FIRST = ("image", "verdict", *_TYPED, "reasons")
-_FIGURES = ("correlation", "mask_overlap", "largest_mismatch_ml", "folded_voxels", "inverse_error_mm")
-_LAST = (*_FIGURES, "affine_log_volume", "brain_ml", "folder")
 _WORST_FIRST = ("error", "fail", "check", "pass", "pending")
 
 
-def rewrite(folder: Path, entries: Mapping[str, Entry], made_with: dict[str, Any]) -> Cohort:
-    """`entries` are the table's, by their `place_of`. The caller has claimed the folder."""
-    typed = _typed(folder)
-    details = _columns_for([name for entry in entries.values() for name in entry.cells if name != "image"], "table")
-    added = [name for cells in typed.values() for name in cells if name not in _TYPED]
-    added_as = _columns_for(added, "my", *details.values())
-    typed = {place: {added_as.get(name, name): cell for name, cell in cells.items()} for place, cells in typed.items()}
-    found = []
-    for place, entry in entries.items():
-        row = {details.get(name, name): cell for name, cell in entry.cells.items()} | typed.get(place, {})
-        found.append(Member.find(Entry.of(row | {"folder": place}, folder, entry.place), folder / place, made_with))
-    members = list(with_copies_marked(found))
-    rows = [{**member.entry.cells, **_findings(member)} for member in members]
-    names = {place: entry.name for place, entry in entries.items()}
-    record = {"made_with": made_with, "scans": names, "details": list(details.values()), "typed": typed}
-    outputs.write_document(folder / RECORD, KIND, FORMAT, record)
-    outputs.write_table(folder / SUMMARY, [*_FIRST, *details.values(), *added_as.values(), *_LAST], rows)
-    outputs.write_text(folder / GALLERY, _gallery(folder, members))
-    return Cohort(folder, made_with, members)
+def rewrite(
+    folder: Path, table: Path, entries: Mapping[str, Entry], stamps: Mapping[str, str], made_with: dict[str, Any]
+) -> tuple[Cohort, list[str]]:
+    """The cohort, and the places that have a decision but no row.
 
-
-def _typed(folder: Path) -> dict[str, dict[str, str]]:
-    """Each scan's decision, note and cells in added columns. The record keeps those of rows that have gone."""
-    if not (folder / RECORD).exists():
-        return {}
-    record = outputs.read_document(folder / RECORD, KIND, FORMAT)
-    ours = {plain(name) for name in (*_FIRST, *record["details"], *_LAST) if name not in _TYPED}
-    rows = summary_rows(folder) if (folder / SUMMARY).exists() else {}
-    return record["typed"] | {
-        place: {name: cell for name, cell in entry.cells.items() if cell and plain(name) not in ours}
-        for place, entry in rows.items()
+    `entries` are the `table`'s; they and the `stamps` are by place. The caller has claimed the folder.
+    """
+    found = find_members(folder, entries, made_with, stamps)  # slow, so before the summary is read
+    record: dict[str, Any] = {"details": [], "rows": {}, "typed": {}}
+    if (folder / RECORD).exists():
+        record = outputs.read_document(folder / RECORD, KIND, FORMAT)
+    members, details, added, typed = with_typed(folder, found, record)
+    placed = dict(zip(entries, members, strict=True))
+    record |= {"made_with": made_with, "table": _way_to(table, folder), "stamps": stamps, "typed": typed}
+    outputs.write_document(folder / RECORD, KIND, FORMAT, record)  # it describes the last summary until that has gone
+    rows = ({**member.entry.cells, **_findings(member), "folder": place} for place, member in placed.items())
+    try:
+        outputs.write_table(folder / SUMMARY, [*sheet.FIRST, *details, *added, *sheet.LAST], rows)
+    except PermissionError:
+        raise RunError(f"{str(folder / SUMMARY)!r} cannot be replaced; close it, and give the command again.") from None
+    record["details"] = details
+    record["rows"] = {
+        place: {name: member.entry.cells.get(name, "") for name in ("image", *details)}
+        for place, member in placed.items()
     }
+    outputs.write_document(folder / RECORD, KIND, FORMAT, record)
+    outputs.write_text(folder / GALLERY, _gallery(folder, members))
+    unlisted = [place for place, cells in typed.items() if place not in entries and sheet.decision_in(cells)]
+    return Cohort(folder, made_with, members), unlisted
 
 
-def _columns_for(names: list[str], prefix: str, *taken: str) -> dict[str, str]:
-    """What the summary calls each column: by its name, unless the summary has another of that name."""
-    clashing = {plain(name) for name in (*_FIRST, *_LAST, *taken)}
-    return {name: f"{prefix} {name}" if plain(name) in clashing else name for name in names}
+def _way_to(table: Path, folder: Path) -> str:
+    """Relative, so that a study can move as a whole. Windows has no such way between two drives."""
+    table, folder = table.parent.resolve() / table.name, folder.resolve()
+    return Path(os.path.relpath(table, folder) if table.drive == folder.drive else table).as_posix()
 
 
 def _findings(member: Member) -> dict[str, Any]:
     row: dict[str, Any] = {"verdict": member.verdict, "reasons": " ".join(member.reasons)}
     if report := member.report:
-        row |= {name: report["quality"][name] for name in _FIGURES}
+        row |= {name: report["quality"][name] for name in sheet.FIGURES}
         row |= {"affine_log_volume": round(report["affine_log_volume"], 5), "brain_ml": report["moving"]["brain_ml"]}
     return row
 

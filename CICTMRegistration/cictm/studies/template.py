@@ -22,9 +22,10 @@ from cictm.progress import Counter
 from cictm.results.picture import Planes
 from cictm.settings import Device, Method
 from cictm.studies import capacity
+from cictm.studies.places import place_of
 from cictm.studies.plan import File, Plan
 from cictm.studies.recipe import fingerprint, read_entry
-from cictm.studies.rounds import Member, Round, check_enough, linear_only, run_round
+from cictm.studies.rounds import Readable, Round, check_enough, linear_only, run_round
 from cictm.studies.workers import Problem, Workers, working
 
 KIND, FORMAT = "template", 1
@@ -69,10 +70,11 @@ def template(
         raise InputError(f"The number of rounds must be a whole number from 1 to {MOST_ROUNDS}, not {rounds!r}.")
     plan = Plan.of(scans, method, smoothness, weights, device, threads, None, moving_mask, moving_exclude)
     folder, trained = as_path(output).absolute(), weights_for(plan.settings, plan.weights)
-    check_enough(len(plan.entries), {})
+    entries = [entry for place, entry in plan.entries.items() if place == place_of(entry)]  # each name once
+    check_enough(len(entries), {})
     plan.check_apart(plan.recipe(resources.TEMPLATE), [folder / name for name in (*_FILES, _WORK)])
-    grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
-    crew = capacity.crew_for(len(plan.entries), grids, threads, "cpu" if scheduler else device)
+    grids = capacity.sample_grids([entry.image for entry in entries])
+    crew = capacity.crew_for(len(entries), grids, threads, "cpu" if scheduler else device)
     if (folder / REPORT).exists():
         outputs.read_document(folder / REPORT, KIND, FORMAT)
     with (
@@ -81,8 +83,8 @@ def template(
     ):
         (folder / _WORK).mkdir(exist_ok=True)
         with working(scheduler, crew) as workers:
-            done, left_out = _iterated(plan, rounds, workers, folder / _WORK, progress or (lambda done, total: None))
-        names = dict.fromkeys(entry.name for entry in plan.entries.values())
+            done, left_out = _iterated(plan, entries, rounds, workers, folder / _WORK, progress or (lambda *_: None))
+        names = [entry.name for entry in entries]
         report = {
             "kind": KIND,
             "format": FORMAT,
@@ -100,10 +102,10 @@ def template(
 
 
 def _iterated(
-    plan: Plan, rounds: int, workers: Workers, work: Path, progress: Counter
+    plan: Plan, entries: list[Entry], rounds: int, workers: Workers, work: Path, progress: Counter
 ) -> tuple[list[Round], dict[str, str]]:
     """The affine round and the others, and why scans were left out. One that fails in a round stays out."""
-    entries = list({entry.name: entry for entry in plan.entries.values()}.values())
+    progress(0, (rounds + 1) * len(entries))
     found = dict(workers.each(_fingerprint_of, entries))
     members, left_out, counted, first = [], {}, 0, dict[str, str]()
     for index, entry in enumerate(entries):
@@ -112,7 +114,7 @@ def _iterated(
         elif first.setdefault(outcome, entry.name) != entry.name:
             left_out[entry.name] = f"The scan is a copy of {first[outcome]!r}."
         else:
-            members.append(Member(entry, outcome))
+            members.append(Readable(entry, outcome))
     check_enough(len(members), left_out)
 
     def count(more: int) -> None:

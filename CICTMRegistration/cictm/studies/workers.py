@@ -4,15 +4,20 @@ import logging
 import os
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import dask
 import torch
-from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from cictm import threads as thread_owner
 from cictm.errors import InputError, RunError
@@ -21,7 +26,7 @@ from cictm.studies.capacity import Crew
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_CONNECT_SECONDS = 20
+_CONNECT_SECONDS, _POLL_SECONDS, _MINUTES_WITHOUT_WORKERS = 20, 5, 15
 _ONE_TASK_AT_A_TIME = threading.Lock()  # the thread count belongs to the process
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
@@ -62,22 +67,38 @@ class Workers:
             yield index, died if isinstance(outcome, KilledWorker) else outcome
 
     def _run(self, task: Callable[[Item], Any], items: dict[int, Item]) -> Iterator[tuple[int, Any]]:
-        indices = {
-            self._client.submit(_Attempt(task, item, self._threads), pure=False): index for index, item in items.items()
-        }
-        for future in as_completed(list(indices), loop=self._client.loop):
-            try:
-                outcome = future.result()
-            except KilledWorker as death:
-                outcome = death
-            except CancelledError:
-                raise RunError("The scheduler was lost. Give the same command again to go on.") from None
-            except RunError:
-                raise
-            except (ImportError, RuntimeError):  # the task itself lets none through, so it could not be unpickled
-                raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from None
-            future.release()
-            yield indices.pop(future), outcome
+        """Few tasks are handed out at a time, so that outcomes cannot pile up on the workers."""
+        waiting, running, finished = deque(items), dict[Future, int](), SimpleQueue[Future]()
+        staffed = time.monotonic()
+        try:
+            while waiting or running:
+                if slots := sum(self._client.nthreads().values()):
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > 60 * _MINUTES_WITHOUT_WORKERS:
+                    raise RunError(f"There has been no worker for {_MINUTES_WITHOUT_WORKERS} minutes.")
+                while waiting and len(running) < 2 * max(slots, 1):
+                    index = waiting.popleft()
+                    future = self._client.submit(_Attempt(task, items[index], self._threads), pure=False)
+                    running[future] = index
+                    future.add_done_callback(finished.put)
+                with suppress(Empty):
+                    future = finished.get(timeout=_POLL_SECONDS)
+                    yield running.pop(future), _outcome_of(future)
+        except (CancelledError, CommClosedError, ClosedClientError):
+            raise RunError("The scheduler was lost. Give the same command again to go on.") from None
+
+
+def _outcome_of(future: Future) -> Any:
+    try:
+        return future.result()
+    except KilledWorker as death:
+        return death
+    except RunError:
+        raise
+    except (ImportError, RuntimeError):  # the task itself lets none through, so it could not be unpickled
+        raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from None
+    finally:
+        future.release()
 
 
 class _Attempt:
