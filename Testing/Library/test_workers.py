@@ -52,7 +52,7 @@ def test_a_task_that_raises_or_kills_its_worker_costs_only_itself():
     environment = dict(os.environ)
     with working(None, Crew(1, 1)) as crew:
         outcomes = dict(crew.each(task, range(5)))
-        with pytest.raises(OSError, match="Timed out|closed"):  # a client without the run's key
+        with pytest.raises(OSError, match=r"Timed out|closed"):  # a client without the run's key
             Client(crew._client.scheduler.address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
     assert (outcomes[0], outcomes[2], outcomes[4]) == (-4, Problem("Refused."), 12)
     assert "worker died" in outcomes[1].reason
