@@ -1,4 +1,4 @@
-"""Cohort folders with known log-Jacobians on a small oblique, anisotropic grid, written with SimpleITK alone."""
+"""Cohort folders with known log-Jacobians on a small oblique, anisotropic grid. SimpleITK writes the images."""
 
 import csv
 import json
@@ -7,6 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 import synthetic
+from cictm.listing import read_cohort
+from cictm.studies import places, sheet, summary
 
 GRID = synthetic.oblique_grid((2.0, 2.5, 3.0), (12, -8, 20), extent=(66, 75, 66), flips=(-1, 1, 1))
 PLACES = synthetic.world_points(GRID)
@@ -20,7 +22,8 @@ REPORT = {
     "contrasts_differ": False,
     "reshaped": True,
     "affine_log_volume": 0.0,
-    "moving": {"looks_like": "t1"},
+    "quality": dict.fromkeys(sheet.FIGURES, 0),
+    "moving": {"looks_like": "t1", "brain_ml": 1500},
     "anatomy_sha256": "a",
     "smoothness_used": 2.5,
     "methods": "Scans were registered.",
@@ -36,19 +39,35 @@ def bump(centre):
 
 def write(folder, maps, columns, reports=()):
     """A scan for each [z, y, x] map. `reports` holds, by a scan's number, how its report differs from the usual."""
-    names = [f"scan{number}.nii" for number in range(len(maps))]
-    places = [f"registrations/{name}" for name in names]
-    for number, (place, voxels) in enumerate(zip(places, maps, strict=True)):
+    folder.mkdir(exist_ok=True)
+    table = {"image": [f"scan{number}.nii" for number in range(len(maps))], **columns}
+    _write_rows(folder / "scans.csv", [table, *zip(*table.values(), strict=True)])
+    entries = places.by_place(read_cohort(folder / "scans.csv"))
+    for number, (place, voxels) in enumerate(zip(entries, maps, strict=True)):
         (folder / place).mkdir(parents=True)
         sitk.WriteImage(synthetic.like(np.float32(voxels), GRID), folder / place / "log_jacobian.nii.gz")
-        (folder / place / "affine.tfm").write_text("not read")
         report = REPORT | {"scan_sha256": f"sha{number}"} | dict(reports).get(number, {})
-        (folder / place / "report.json").write_text(json.dumps(report))
-    sitk.WriteImage(synthetic.like(np.float32(BRAIN), GRID), folder / "fixed.nii.gz")
-    sitk.WriteImage(synthetic.like(np.uint8(BRAIN), GRID), folder / "fixed_mask.nii.gz")
-    record = {"kind": "cohort", "format": 1, "made_with": MADE_WITH, "scans": dict(zip(places, names, strict=True))}
-    (folder / "cohort.json").write_text(json.dumps(record))
-    table = {"image": names, "decision": [""] * len(maps), **columns, "folder": places}
-    with (folder / "summary.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([table, *zip(*table.values(), strict=True)])
+        for name, text in {"report.json": json.dumps(report), "affine.tfm": "not read", places.STAMP: ""}.items():
+            (folder / place / name).write_text(text)
+    sitk.WriteImage(synthetic.like(np.float32(BRAIN), GRID), folder / places.FIXED)
+    sitk.WriteImage(synthetic.like(np.uint8(BRAIN), GRID), folder / places.FIXED_MASK)
+    summary.rewrite(folder, folder / "scans.csv", entries, dict.fromkeys(entries, ""), MADE_WITH)
     return folder
+
+
+def type_in(folder, column, cells):
+    """Into a column of summary.csv, which may be new, by the scans' numbers."""
+    rows = [{column: ""} | row for row in csv.DictReader((folder / places.SUMMARY).read_text("utf-8").splitlines())]
+    for number, cell in cells.items():
+        rows[number][column] = cell
+    _write_rows(folder / places.SUMMARY, [rows[0], *(row.values() for row in rows)])
+
+
+def result_of(folder, number):
+    (found,) = folder.glob(f"{places.RESULTS}/scan{number}-*")
+    return found
+
+
+def _write_rows(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)

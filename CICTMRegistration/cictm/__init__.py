@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from cictm.pipeline import register
     from cictm.results import Registration, load
     from cictm.studies.cohort import cohort
+    from cictm.studies.template import template
     from cictm.voxelwise.analysis import morphometry
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Applied",
     "InputError",
@@ -37,6 +38,7 @@ __all__ = [
     "load",
     "morphometry",
     "register",
+    "template",
 ]
 
 _HOMES = {
@@ -45,9 +47,10 @@ _HOMES = {
     **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
     "cohort": "cictm.studies.cohort",
+    "template": "cictm.studies.template",
     "morphometry": "cictm.voxelwise.analysis",
 }
-_EXTRAS = {"cohort": extras.COHORT, "morphometry": extras.STATISTICS}
+_EXTRAS = {"cohort": extras.COHORT, "template": extras.COHORT, "morphometry": extras.STATISTICS}
 
 
 def __getattr__(name: str) -> Any:

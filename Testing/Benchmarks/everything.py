@@ -12,6 +12,9 @@ RUNS = (
     ("rescan.py",),
     ("waits.py",),
     ("panel.py",),
+    ("cohort.py",),
+    ("template.py",),
+    ("morphometry.py",),
 )
 
 if __name__ == "__main__":

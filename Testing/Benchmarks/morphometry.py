@@ -6,6 +6,7 @@ import json
 import tempfile
 from contextlib import suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import measuring
@@ -17,8 +18,8 @@ from scipy import stats
 
 import cictm
 from cictm.files import outputs
-from cictm.listing import Entry
-from cictm.studies import folder as cohort_folder
+from cictm.listing import Entry, read_cohort
+from cictm.studies import places, summary
 from cictm.studies.folder import Cohort
 from cictm.voxelwise import analysis, inference, model
 from cictm.voxelwise.options import ALPHA, FWHM_MM, Options
@@ -33,7 +34,7 @@ MANY = 2851
 
 def registered(folder, rows, fixed):
     """The cohort in a folder. It is made only if it is not there."""
-    if not (folder / cohort_folder.RECORD).exists():
+    if not (folder / places.RECORD).exists():
         with tempfile.TemporaryDirectory() as scratch:
             outputs.write_table(table := Path(scratch, "scans.csv"), list(rows[0]), rows)
             cictm.cohort(table, fixed, folder, keep="log_jacobian")
@@ -79,7 +80,7 @@ class Nulls:
     """Studies in which the column x has no effect, made from real maps. Each gives the maps and their columns."""
 
     def __init__(self, cohort):
-        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / cohort_folder.FIXED_MASK, "")
+        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / places.FIXED_MASK, "")
         smoother = Smoother(mask, FWHM_MM, NULL_VOXEL_MM)
         self.maps, _ = analysis.measure(sample, mask.grid, smoother, None, False, lambda *_: None)
         self.maps -= self.maps.mean(axis=0)
@@ -168,21 +169,25 @@ def null(folder, repeats=1000):
 
 def repeated(cohort, folder, count):
     """A cohort of `count` invented people at 20 sites, whose files are links to those of a real one."""
-    random, rows = np.random.default_rng(0), []
-    for number in range(count):
-        member, place = cohort.members[number % len(cohort.members)], f"{cohort_folder.RESULTS}/{number}"
+    random = np.random.default_rng(0)
+    details = zip(
+        random.integers(20, 80, count), random.choice(["F", "M"], count), random.integers(20, size=count), strict=True
+    )
+    rows = [
+        {"image": f"{n + 1}.nii", "age": age, "sex": sex, "site": site} for n, (age, sex, site) in enumerate(details)
+    ]
+    outputs.write_table(table := folder / "scans.csv", list(rows[0]), rows)
+    entries = places.by_place(read_cohort(table))
+    for place, member in zip(entries, cycle(cohort.members)):
         (folder / place).mkdir(parents=True)
+        (folder / place / "report.json").write_text(json.dumps(member.report | {"scan_sha256": place}))
+        (folder / place / places.STAMP).touch()
         for path in member.folder.iterdir():
-            if path.name != "report.json":
+            if not (folder / place / path.name).exists():
                 (folder / place / path.name).symlink_to(path.absolute())
-        (folder / place / "report.json").write_text(json.dumps(member.report | {"scan_sha256": str(number)}))
-        details = {"age": random.integers(20, 80), "sex": member.entry.sex, "site": random.integers(20)}
-        rows.append({"image": f"{number + 1}.nii", "decision": "", **details, "folder": place})
-    for name in (cohort_folder.FIXED, cohort_folder.FIXED_MASK):
+    for name in (places.FIXED, places.FIXED_MASK):
         (folder / name).symlink_to((cohort.folder / name).absolute())
-    record = {"made_with": cohort.made_with, "scans": {row["folder"]: row["image"] for row in rows}}
-    outputs.write_document(folder / cohort_folder.RECORD, cohort_folder.KIND, cohort_folder.FORMAT, record)
-    outputs.write_table(folder / cohort_folder.SUMMARY, list(rows[0]), rows)
+    summary.rewrite(folder, table, entries, dict.fromkeys(entries, ""), cohort.made_with)
 
 
 def memory(folder):

@@ -18,7 +18,7 @@ import cictm
 import synthetic
 import synthetic_cohort
 from cictm.__main__ import app
-from synthetic_cohort import BRAIN, GRID, PLACES, bump
+from synthetic_cohort import BRAIN, GRID, PLACES, bump, result_of, type_in
 
 COUNT = 24
 GROWING, SHRINKING = synthetic.BRAIN_CENTRE + np.array([(-13, -4, 3), (12, 6, -5)])  # on the right, and on the left
@@ -159,14 +159,16 @@ def test_scans_that_cannot_be_compared_are_left_out_and_named(tmp_path):
         4: {"same_person": True, "smoothness_used": 3.0},
         5: {"anatomy_sha256": None},
     }
-    decisions, ages = ["", "include", "", "exclude"] + [""] * 12, [*range(20, 80, 4), "n/a"]
-    maps = np.random.default_rng(0).normal(0, 0.1, (16, *BRAIN.shape))
-    maps[[0, 3, 4, 5, 6, 15]] += 100
-    folder = synthetic_cohort.write(tmp_path / "cohort", maps, {"age": ages, "decision": decisions}, reports)
-    (folder / "registrations/scan6.nii/report.json").unlink()
+    maps = np.random.default_rng(0).normal(0, 0.1, (17, *BRAIN.shape))
+    maps[[0, 3, 4, 5, 6, 15, 16]] += 100
+    columns = {"image": [f"scan{number}.nii" for number in (*range(16), 9)], "age": [*range(20, 80, 4), "n/a", 50]}
+    folder = synthetic_cohort.write(tmp_path / "cohort", maps, columns, reports | {16: {"scan_sha256": "sha9"}})
+    type_in(folder, "decision", {1: "include", 3: "exclude"})
+    (result_of(folder, 6) / "report.json").unlink()
     outcome = run(cohort=folder, effect="age", output=tmp_path / "output")
     report = json.loads((tmp_path / "output/report.json").read_text())
     reasons = {0: "It folds", 3: "excluded", 4: "same person", 5: "learned features", 6: "not been", 15: "for age"}
+    assert "copy of 'scan9.nii'" in report["left_out"].pop("scan9.nii (2)")
     assert list(report["left_out"]) == [f"scan{number}.nii" for number in reasons]
     assert all(words in report["left_out"][f"scan{number}.nii"] for number, words in reasons.items())
     assert report["doubtful"] == {"scan1.nii": "It is overruled.", "scan2.nii": "It is odd."}
@@ -180,15 +182,26 @@ def test_scans_that_cannot_be_compared_are_left_out_and_named(tmp_path):
         ({3: {"made_with": {"method": "refined", "smoothness": 2.0}}}, {}, "mixed settings: 1 of 12.*smoothness"),
         ({number: {"contrasts_differ": True} for number in range(4)}, {}, "mixed ways: 4 of 12"),
         ({3: {"omitted": [*synthetic_cohort.REPORT["omitted"], "log_jacobian"]}}, {}, "without log_jacobian"),
-        ({3: {"scan_sha256": "sha5"}}, {}, "'scan3.nii' and 'scan5.nii' hold the same image"),
         ({}, {"subject": [*range(1, 12), "sub-001"]}, "'scan0.nii' and 'scan11.nii' are of one subject"),
-        ({}, {"decision": ["exclude"] * 12}, "No scan"),
+        ({number: {"verdict": "fail"} for number in range(12)}, {}, "No scan"),
     ],
 )
 def test_a_cohort_that_cannot_be_tested_is_refused(tmp_path, reports, columns, words):
     with pytest.raises(cictm.InputError, match=words):
         cictm.morphometry(small_cohort(tmp_path, reports, **columns), "age", tmp_path / "output")
     assert not (tmp_path / "output").exists()
+
+
+def test_a_column_added_to_the_summary_counts_but_a_change_to_the_tables_is_refused(tmp_path):
+    reports = {number: {"moving": {"looks_like": "t1", "brain_ml": 1400 + number % 5}} for number in range(12)}
+    folder = small_cohort(tmp_path, reports)
+    type_in(folder, "Score", {number: f"{number**2},5" for number in range(1, 12)})
+    type_in(folder, "age", {4: 41})
+    report = cictm.morphometry(folder, "score", covariates="brain_ml", **QUICK).report
+    assert report["left_out"] == {"scan0.nii": "It has no value for Score."}
+    assert (report["test"]["effect"]["max"], report["test"]["covariates"][0]["max"]) == (121.5, 1404)
+    with pytest.raises(cictm.InputError, match=r"age of 'scan4\.nii' was changed"):
+        cictm.morphometry(folder, "age")
 
 
 def test_a_linear_method_is_refused_with_one_line_and_status_2(tmp_path):
@@ -202,7 +215,7 @@ def test_a_linear_method_is_refused_with_one_line_and_status_2(tmp_path):
 
 @pytest.mark.parametrize("fault", ["damaged", "not numbers", "grid"])
 def test_a_spoiled_map_is_refused(tmp_path, fault):
-    path = small_cohort(tmp_path) / "registrations/scan7.nii/log_jacobian.nii.gz"
+    path = result_of(small_cohort(tmp_path), 7) / "log_jacobian.nii.gz"
     if fault == "damaged":
         path.write_bytes(path.read_bytes()[:-100])
     else:
@@ -220,7 +233,7 @@ def test_a_rerun_leaves_nothing_of_the_earlier_model_and_spares_other_files(a_st
     with pytest.raises(cictm.InputError, match=r"overwrite.*figure\.png"):
         cictm.morphometry(a_study.folder, "age", folder)
     with pytest.raises(cictm.InputError, match=r"overwrite.*report\.json"):
-        cictm.morphometry(a_study.folder, "age", a_study.folder / "registrations/scan0.nii")
+        cictm.morphometry(a_study.folder, "age", result_of(a_study.folder, 0))
     assert (folder / "figure.png").read_text() == "mine"
 
 

@@ -28,7 +28,7 @@ def morphometry(
         str | None,
         typer.Option(
             metavar="COLUMN",
-            help="The column of summary.csv to test: numbers, such as age, or two groups. "
+            help="The column of your table to test: numbers, such as age, or two groups. "
             "Leave it out to get only the volumes of --labels.",
         ),
     ] = None,

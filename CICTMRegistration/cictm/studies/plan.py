@@ -10,7 +10,7 @@ from cictm.files.paths import as_path
 from cictm.files.reading import path_of
 from cictm.listing import Entry, read_cohort
 from cictm.settings import Device, Method, Settings, kind_of_weights
-from cictm.studies.folder import place_of
+from cictm.studies.places import by_place
 from cictm.studies.recipe import Recipe
 
 File = str | os.PathLike[str]
@@ -18,7 +18,7 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Plan:
-    """`entries` are in the table's order, by their `place_of`. Paths are absolute, since workers run elsewhere."""
+    """`entries` are in the table's order, `by_place`. Paths are absolute, since workers run elsewhere."""
 
     source: Path
     entries: dict[str, Entry]
@@ -40,14 +40,11 @@ class Plan:
     ) -> "Plan":
         """From the options of `cictm.cohort`. The `mask` and `exclude` serve the rows that name none."""
         settings = Settings(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
-        source, entries = as_path(scans).absolute(), dict[str, Entry]()
-        for entry in read_cohort(source):
-            entry = replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
-            first = entries.setdefault(place_of(entry), entry)
-            if first is not entry and (entry.image is None or first.cells == entry.cells):
-                continue
-            if first is not entry:
-                raise InputError(f"The image {entry.name!r} is in {first.place} and again in {entry.place}; keep one.")
+        source = as_path(scans).absolute()
+        entries = by_place(
+            replace(entry, mask=entry.mask or _file(mask), exclude=entry.exclude or _file(exclude))
+            for entry in read_cohort(source)
+        )
         own = _file(weights) if settings.weights == "file" else None
         return Plan(source, entries, replace(settings, threads=None), own, _file(initial))
 

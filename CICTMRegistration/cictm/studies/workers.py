@@ -4,15 +4,20 @@ import logging
 import os
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import dask
 import torch
-from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from cictm import threads as thread_owner
 from cictm.errors import InputError, RunError
@@ -21,9 +26,9 @@ from cictm.studies.capacity import Crew
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_CONNECT_SECONDS = 20
+_CONNECT_SECONDS, _POLL_SECONDS, _MINUTES_WITHOUT_WORKERS = 20, 5, 15
 _ONE_TASK_AT_A_TIME = threading.Lock()  # the thread count belongs to the process
-_QUIET = {
+_LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
     "distributed.scheduler.worker-saturation": 1.0,
     "distributed.scheduler.http.routes": [],
@@ -62,20 +67,38 @@ class Workers:
             yield index, died if isinstance(outcome, KilledWorker) else outcome
 
     def _run(self, task: Callable[[Item], Any], items: dict[int, Item]) -> Iterator[tuple[int, Any]]:
-        indices = {
-            self._client.submit(_Attempt(task, item, self._threads), pure=False): index for index, item in items.items()
-        }
-        for future in as_completed(list(indices), loop=self._client.loop):
-            try:
-                outcome = future.result()
-            except KilledWorker as death:
-                outcome = death
-            except CancelledError:
-                raise RunError("The scheduler was lost. Give the same command again to go on.") from None
-            except ImportError:
-                raise RunError("A worker lacks CICTM or a package that it needs; install the same as here.") from None
-            future.release()
-            yield indices.pop(future), outcome
+        """Few tasks are handed out at a time, so that outcomes cannot pile up on the workers."""
+        waiting, running, finished = deque(items), dict[Future, int](), SimpleQueue[Future]()
+        staffed = time.monotonic()
+        try:
+            while waiting or running:
+                if slots := sum(self._client.nthreads().values()):
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > 60 * _MINUTES_WITHOUT_WORKERS:
+                    raise RunError(f"There has been no worker for {_MINUTES_WITHOUT_WORKERS} minutes.")
+                while waiting and len(running) < 2 * max(slots, 1):
+                    index = waiting.popleft()
+                    future = self._client.submit(_Attempt(task, items[index], self._threads), pure=False)
+                    running[future] = index
+                    future.add_done_callback(finished.put)
+                with suppress(Empty):
+                    future = finished.get(timeout=_POLL_SECONDS)
+                    yield running.pop(future), _outcome_of(future)
+        except (CancelledError, CommClosedError, ClosedClientError):
+            raise RunError("The scheduler was lost. Give the same command again to go on.") from None
+
+
+def _outcome_of(future: Future) -> Any:
+    try:
+        return future.result()
+    except KilledWorker as death:
+        return death
+    except RunError:
+        raise
+    except (ImportError, RuntimeError):  # the task itself lets none through, so it could not be unpickled
+        raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from None
+    finally:
+        future.release()
 
 
 class _Attempt:
@@ -105,11 +128,12 @@ class _Attempt:
 def working(scheduler: str | None, crew: Crew) -> Iterator[Workers]:
     """The workers of a running `scheduler`, or else a `crew` of new ones on this machine, until the block ends."""
     with ExitStack() as stack:
-        if scheduler is None:
+        address: Any = scheduler
+        if not scheduler:
             _log.info(f"Workers: {crew.workers}. Cores for each: {crew.threads}.")
             address = stack.enter_context(_local_cluster(crew))
         try:
-            client = stack.enter_context(Client(scheduler or address, timeout=_CONNECT_SECONDS, set_as_default=False))
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError):
             raise InputError(f"No dask scheduler answers at {scheduler!r}.") from None
         if not client.nthreads():
@@ -123,22 +147,23 @@ def _local_cluster(crew: Crew) -> Iterator[LocalCluster]:
     libraries = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), crew.threads)
     # Each scan reuses the memory of the last. dask's own choice returns it at once, and pays in page faults.
     memory = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**29}
-    with (
-        _hidden_from_workers(),
-        dask.config.set(_QUIET | {"distributed.nanny.pre-spawn-environ": libraries | memory}),
-        LocalCluster(
-            n_workers=crew.workers,
-            threads_per_worker=1,
-            memory_limit=0,  # a worker that dask has paused would wait for ever
-            host="127.0.0.1",
-            security=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            worker_dashboard_address="127.0.0.1:0",
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
+    with _hidden_from_workers(), dask.config.set(_LOCAL | {"distributed.nanny.pre-spawn-environ": libraries | memory}):
+        try:
+            cluster = LocalCluster(
+                n_workers=crew.workers,
+                threads_per_worker=1,
+                memory_limit=0,  # a worker that dask has paused would wait for ever
+                host="127.0.0.1",
+                security=True,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+            )
+        except (AssertionError, RuntimeError) as error:  # the first is what dask makes of Ctrl+C
+            raise RunError("The workers were stopped, or could not be started.") from error
+        with cluster:
+            yield cluster
 
 
 @contextmanager

@@ -15,7 +15,8 @@ from cictm.files import itk
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
 from cictm.geometry import Grid
-from cictm.studies.folder import FIXED, FIXED_MASK, Cohort
+from cictm.studies.folder import Cohort
+from cictm.studies.places import FIXED, FIXED_MASK
 from cictm.voxelwise import figures, findings, inference, reporting, saving
 from cictm.voxelwise.findings import Maps, Rows
 from cictm.voxelwise.options import FWHM_MM, PERMUTATIONS, VOXEL_MM, Names, Options, listed
@@ -61,7 +62,7 @@ def morphometry(
     """Test at each voxel whether local volume goes with `effect`, corrected for the whole brain by permutation.
 
     Args:
-        cohort: A result of `cictm.cohort`, or its folder. Its summary.csv is read as it is now.
+        cohort: A result of `cictm.cohort`, or its folder. Its table and summary.csv are read as they are now.
         effect: The column to test: numbers, or two groups. Without one, only the `labels` are measured.
         output: A folder to write the maps, the tables, the figure and the report to.
         covariates: Columns to adjust for, as a list or with commas.

@@ -1,4 +1,4 @@
-"""Finding a column of summary.csv by name, and reading it as numbers or as groups."""
+"""Finding a column of the cohort's table by name, and reading it as numbers or as groups."""
 
 import math
 import re
@@ -10,7 +10,6 @@ from cictm.errors import InputError
 from cictm.files.tables import BLANKS, NUMBER, plain
 from cictm.listing import Entry
 from cictm.listing.table import ALIASES
-from cictm.studies.folder import SUMMARY
 
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[+-]?[1-9]\d\d")
@@ -26,26 +25,27 @@ class Column(NamedTuple):
     is_grouping: bool
 
 
-def find(name: str, entry: Entry) -> str:
-    """What a row of the summary calls the column that the user means. The user's own go before the summary's."""
+def find(name: str, entries: Sequence[Entry]) -> str:
+    """What the entries call the column that the user means. The user's own go before the summary's figures."""
     meant = ALIASES.get(plain(name), plain(name))
+    names = dict.fromkeys(column for entry in entries for column in entry.cells)
     for found in (
-        [column for column in entry.cells if plain(column) == f"table{meant}"],
-        [column for column in entry.cells if column == name],
-        [column for column in entry.cells if column.casefold() == name.casefold()],
-        [column for column in entry.cells if plain(column) == plain(name)],
-        [column for column in entry.cells if column == meant],
+        [column for column in names if plain(column) == f"table{meant}"],
+        [column for column in names if column == name],
+        [column for column in names if column.casefold() == name.casefold()],
+        [column for column in names if plain(column) == plain(name)],
+        [column for column in names if column == meant],
     ):
         if len(found) > 1:
             raise InputError(f"The column {name!r} could be {' or '.join(map(repr, found))}; give its whole name.")
         if found:
             return found[0]
-    raise InputError(f"{SUMMARY} has no column {name!r}. It has {', '.join(entry.cells)}.")
+    raise InputError(f"The cohort has no column {name!r}. It has {', '.join(names)}.")
 
 
 def read(name: str, entries: Sequence[Entry], *, as_groups: bool) -> Column:
     """The column of this exact name. Unless `as_groups`, its cells decide whether it holds numbers."""
-    cells = [entry.cells[name].replace("−", "-") for entry in entries]
+    cells = [entry.cells.get(name, "").replace("−", "-") for entry in entries]
     given = [(cell, entry.place) for cell, entry in zip(cells, entries, strict=True) if cell.lower() not in BLANKS]
     if not given:
         raise InputError(f"The column {name!r} is empty for every scan that can be used.")

@@ -79,11 +79,11 @@ def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 def _read_columns(entries: Sequence[Entry], options: Options) -> list[Column]:
     """The effect, then any site, then the other covariates."""
-    effect, *covariates = (columns.find(name, entries[0]) for name in (options.effect, *options.covariates))
+    effect, *covariates = (columns.find(name, entries) for name in (options.effect, *options.covariates))
     if effect in covariates:
         raise InputError(f"The column {effect!r} is the effect, so it cannot be a covariate too.")
     with_site = "site" in covariates or (options.site and any(entry.site for entry in entries))
-    groupings = [columns.find(name, entries[0]) for name in options.categorical] + [effect] * bool(options.groups)
+    groupings = [columns.find(name, entries) for name in options.categorical] + [effect] * bool(options.groups)
     names = dict.fromkeys([effect, *["site"] * with_site, *covariates])
     return [columns.read(name, entries, as_groups=name in groupings) for name in names]
 

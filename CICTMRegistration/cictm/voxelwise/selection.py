@@ -1,7 +1,8 @@
 """Which scans of a cohort have a map that can be compared with the others', and which enter the model."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.listing import Entry
 from cictm.settings import DEFORMABLE
-from cictm.studies.folder import SUMMARY, Cohort, Member
+from cictm.studies.folder import Cohort, Member
+from cictm.studies.places import SUMMARY
 from cictm.voxelwise.model import Model, build
 from cictm.voxelwise.options import Options
 
@@ -40,30 +42,49 @@ class Sample(NamedTuple):
     @staticmethod
     def of(cohort: Cohort, options: Options) -> "Sample":
         """Opens no map, so that a refusal comes at once."""
-        usable, left_out = _usable(cohort)
+        if (method := cohort.made_with["method"]) not in DEFORMABLE:
+            raise InputError(
+                f"The cohort was registered with the method {method}, which measures no local volume; "
+                "run cictm cohort again with --method refined."
+            )
+        members = list(_as_shown(cohort.members))
+        usable, left_out = _usable(members)
         if not options.effect:
-            return Sample(cohort.members, usable, usable, left_out, None)
+            return Sample(members, usable, usable, left_out, None)
         model = build([scan.entry for scan in usable], options)
         used = [usable[index] for index in model.used]
+        _refuse_edits(members, {"subject", "site", model.effect.name, *(column.name for column in model.covariates)})
         _refuse_repeats(used)
-        return Sample(cohort.members, usable, used, left_out | model.left_out, model)
+        return Sample(members, usable, used, left_out | model.left_out, model)
 
 
-def _usable(cohort: Cohort) -> tuple[list[Registered], dict[str, str]]:
-    """In the table's order, and by each other scan's name why it is left out."""
-    if (method := cohort.made_with["method"]) not in DEFORMABLE:
-        raise InputError(
-            f"The cohort was registered with the method {method}, which measures no local volume; "
-            "run cictm cohort again with --method refined."
+def _as_shown(members: Sequence[Member]) -> Iterator[Member]:
+    """Each under a name of its own, and with the summary's two measures of size as columns."""
+    times = Counter[str]()
+    for member in members:
+        name, report = member.entry.name, member.report
+        times[name] += 1
+        sizes = (
+            {"affine_log_volume": report["affine_log_volume"], "brain_ml": report["moving"]["brain_ml"]}
+            if report
+            else {}
         )
-    if outdated := [member for member in cohort.members if member.outdated and member.decision != "exclude"]:
+        cells = {**member.entry.cells, **{column: str(size) for column, size in sizes.items()}}
+        yield replace(
+            member, entry=replace(member.entry, name=name + f" ({times[name]})" * (times[name] > 1), cells=cells)
+        )
+
+
+def _usable(members: Sequence[Member]) -> tuple[list[Registered], dict[str, str]]:
+    """In the table's order, and by each other scan's name why it is left out."""
+    if outdated := [member for member in members if member.outdated and member.decision != "exclude"]:
         raise InputError(
-            f"The results were made with mixed settings: {len(outdated)} of {len(cohort.members)}, such as that of "
+            f"The results were made with mixed settings: {len(outdated)} of {len(members)}, such as that of "
             f"{outdated[0].entry.name!r}, differ in {' and '.join(outdated[0].outdated)}. "
             "Run cictm cohort again, and let it finish."
         )
     scans, left_out = [], {}
-    for member in cohort.members:
+    for member in members:
         if member.why_left_out or member.report is None:
             left_out[member.entry.name] = member.why_left_out
         elif member.report["same_person"]:
@@ -79,17 +100,25 @@ def _usable(cohort: Cohort) -> tuple[list[Registered], dict[str, str]]:
     return [scan for scan in scans if scan.entry.name not in unlike], left_out | unlike
 
 
+def _refuse_edits(members: Sequence[Member], columns: set[str]) -> None:
+    """A correction in the summary would be passed over."""
+    for member in members:
+        if not member.why_left_out and (edited := sorted(columns.intersection(member.edited))):
+            raise InputError(
+                f"The {edited[0]} of {member.entry.name!r} was changed in {SUMMARY}, but your table of scans is what "
+                "counts; make the same change there, or undo it."
+            )
+
+
 def _refuse_repeats(scans: Sequence[Registered]) -> None:
     """The model takes every scan for another person."""
     seen: dict[str, Entry] = {}
-    for entry, _, report in scans:
-        keys = {f"are of one subject, {entry.subject!r}": entry.person, "hold the same image": report["scan_sha256"]}
-        for finding, key in keys.items():
-            if (first := seen.setdefault(key, entry)) is not entry:
-                raise InputError(
-                    f"The scans {first.name!r} and {entry.name!r} {finding}, but the model needs one scan a person; "
-                    f"{_EXCLUDE} for all but one, or use cictm change to compare visits."
-                )
+    for entry, *_ in scans:
+        if (first := seen.setdefault(entry.person, entry)) is not entry:
+            raise InputError(
+                f"The scans {first.name!r} and {entry.name!r} are of one subject, {entry.subject!r}, but the model "
+                f"needs one scan a person; {_EXCLUDE} for all but one, or use cictm change to compare visits."
+            )
 
 
 def _unlike(scans: Sequence[Registered]) -> dict[str, str]:
