@@ -24,11 +24,12 @@ if TYPE_CHECKING:
     from cictm.results import Registration, load
     from cictm.studies.cohort import cohort
     from cictm.studies.template import template
+    from cictm.voxelwise.analysis import morphometry
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Applied",
     "Change",
@@ -41,6 +42,7 @@ __all__ = [
     "cohort",
     "inspect",
     "load",
+    "morphometry",
     "register",
     "template",
 ]
@@ -55,8 +57,9 @@ _HOMES = {
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
     "cohort": "cictm.studies.cohort",
     "template": "cictm.studies.template",
+    "morphometry": "cictm.voxelwise.analysis",
 }
-_EXTRAS = {"cohort": extras.COHORT, "template": extras.COHORT, "change_per_year": extras.COHORT}
+_EXTRAS = dict.fromkeys(("cohort", "template", "change_per_year"), extras.COHORT) | {"morphometry": extras.STATISTICS}
 
 
 def __getattr__(name: str) -> Any:

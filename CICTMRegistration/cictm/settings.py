@@ -1,5 +1,6 @@
 """The options of a registration, checked before any work starts."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, get_args
@@ -8,6 +9,7 @@ from cictm.errors import InputError
 
 Method = Literal["refined", "network", "affine", "rigid"]
 Device = Literal["auto", "cpu", "cuda"]
+DEFORMABLE = ("refined", "network")  # the methods
 SMOOTHNESS_RANGE = (0.25, 10.0)
 METHODS_OF_CHANGE = ("refined", "affine")  # the network has learned how people differ, and finds change in a copy
 KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
@@ -16,6 +18,14 @@ KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "pag
 def kind_of_weights(weights: object) -> str:
     """What `Settings.weights` says of that option."""
     return "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
+
+
+def shard_rows(shard: str | None) -> slice:
+    """The rows of a table that a shard, such as "3/10", stands for."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"The shard must be I/N with I from 1 to N, such as 3/10, not {shard!r}.")
+    return slice(int(match[1]) - 1, None, int(match[2]))
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Settings:
     @property
     def deformable(self) -> bool:
         """Whether the result has a residual field."""
-        return self.method in ("refined", "network")
+        return self.method in DEFORMABLE
 
     @property
     def uses_network(self) -> bool:

@@ -14,6 +14,7 @@ RUNS = (
     ("panel.py",),
     ("cohort.py",),
     ("template.py",),
+    ("morphometry.py",),
     ("change.py",),
     ("change.py", "--times"),
 )

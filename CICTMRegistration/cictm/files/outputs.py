@@ -19,7 +19,8 @@ def claimed(folder: Path, marker: str, names: Iterable[str], *, wait: bool = Fal
 
     A command writes its `marker` file before any of its other `names`, so without that they are somebody else's.
     """
-    if not (folder / marker).exists() and (others := [name for name in names if (folder / name).exists()]):
+    others = [name for name in names if (folder / name).exists()]  # first, since another run may be starting there
+    if others and not (folder / marker).exists():
         raise InputError(f"This would overwrite {str(folder / others[0])!r}; choose another output folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,9 +51,14 @@ def write_document(path: Path, kind: str, version: int, content: dict[str, Any])
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """See `as_csv`."""
+    write_text(path, as_csv(columns, rows))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     """CSV in which text stays text: a spreadsheet would run a cell that starts like a formula."""
     cells = (["" if cell is None else str(cell) for cell in map(row.get, columns)] for row in rows)
-    write_text(path, table_text([columns, *cells], ","))
+    return table_text([columns, *cells], ",")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,7 +9,7 @@ from cictm.files import tables
 from cictm.listing.entry import Entry
 
 # Other names for a column. Passing over "Subject ID" would let one person into two parts of the split.
-_ALIASES = {
+ALIASES = {
     **dict.fromkeys(("subjectid", "participant", "participantid", "patientid", "ptid"), "subject"),
     **dict.fromkeys(("siteid", "centre", "center"), "site"),
     "gender": "sex",
@@ -34,9 +34,10 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
     names = [column if column in _COLUMNS else cell for column, cell in zip(columns, table.header, strict=True)]
     names = [f"{name} ({index + 1})" if name and name in names[:index] else name for index, name in enumerate(names)]
     for place, cells in table.rows:
-        yield place, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+        named = enumerate(zip_longest(names, cells, fillvalue=""), start=1)
+        yield place, {name or f"column {number}": cell for number, (name, cell) in named if name or cell}
 
 
 def _columns(header: list[str]) -> list[str]:
     names = [tables.plain(cell) for cell in header]
-    return [name if _ALIASES.get(name) in names else _ALIASES.get(name, name) for name in names]
+    return [name if ALIASES.get(name) in names else ALIASES.get(name, name) for name in names]
