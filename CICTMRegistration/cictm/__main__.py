@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -34,11 +35,12 @@ def _options(
     atexit.register(gc.freeze)
 
 
-for heading, commands in {
+_COMMANDS: dict[str | None, Sequence[Callable[..., None]]] = {
     None: (*register.COMMANDS, *transforms.COMMANDS),
     "For studies": (*studies.COMMANDS, *morphometry.COMMANDS, *change.COMMANDS),
     "For training your own network": training.COMMANDS,
-}.items():
+}
+for heading, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=heading)(command)
 

@@ -25,7 +25,7 @@ from cictm.preprocessing import Scan
 from cictm.progress import Counter
 from cictm.settings import Device, Method, Settings
 from cictm.studies import capacity
-from cictm.studies.places import SUMMARY
+from cictm.studies.places import SUMMARY, place_of
 from cictm.studies.plan import File, Plan
 from cictm.studies.recipe import fingerprint
 from cictm.studies.workers import Problem, working
@@ -34,7 +34,7 @@ KIND, FORMAT = "table of changes", 1
 RECORD, RESULTS, REGIONS, PAIRS = "changes.json", "pairs", "regions.csv", "pairs.csv"
 
 _FILES = (RESULTS, SUMMARY, REGIONS, PAIRS)
-_BYTES_PER_PAIR = 5e7
+_BYTES_PER_PAIR = 4e7
 _log = logging.getLogger("cictm")
 
 
@@ -70,10 +70,10 @@ def change_per_year(
     people = people_in(list(plan.entries.values()), plan.source)
     check_writable(folder, f"The output folder {str(folder)!r}")
     plan.check_apart(plan.recipe(plan.source), [folder / name for name in (RECORD, *_FILES)])
-    owners, pairs, names = [], [], {entry.name: Path(place).name[-40:] for place, entry in plan.entries.items()}
+    owners, pairs = [], []
     for owner, visits in enumerate(people):
         for before, after in combinations(visits, 2):
-            place = Path(RESULTS, names[before.entry.name], names[after.entry.name])
+            place = Path(RESULTS, *(Path(place_of(each.entry)).name[-40:].lstrip("-_") for each in (before, after)))
             owners.append(owner)
             pairs.append(Pair(before, after, folder / place, "pending", []))
     needed = _BYTES_PER_PAIR * sum(not (pair.folder / REPORT).exists() for pair in pairs)
