@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from cictm.geometry import Frames, Grid, Volume
-from cictm.longitudinal.visit import Part, Visit
+from cictm.longitudinal.visit import Part, Visit, on_one_floor
 
 _SHADING_MM, _NOISE_MM = 12, 1.0
 _FEWEST_SAMPLES, _MOST_SAMPLES = 1000, 200_000
@@ -35,13 +35,13 @@ def even_out(visits: Sequence[Visit], frames: Frames, region: Grid) -> Evened:
     spread, brighter = found
     (dark, bright), evened, most = brighter.domain, [], 0.0
     greys = np.linspace(dark, bright, 12)
-    for (image, inner), (_, skull), frame, sign in zip(brains, visits, frames, (1, -1), strict=True):
+    for (image, inner), (_, skull, noise), frame, sign in zip(brains, visits, frames, (1, -1), strict=True):
         grid = image.grid
         to_axes = np.linalg.inv(grid.direction) @ frame[:3, :3]
         sigmas = np.sqrt(np.maximum(sign * np.diag(to_axes @ spread @ to_axes.T), 0))
         toned = image.array + np.interp(image.array, greys, sign * brighter(greys) / 2)
-        skull = skull and Part(skull.image.blurred(sigmas), skull.region)
-        evened.append(Visit(Part(Volume.from_array(toned, grid).blurred(sigmas), inner), skull))
+        skull = skull and Part(on_one_floor(skull.image.blurred(sigmas), noise), skull.region)
+        evened.append(Visit(Part(Volume.from_array(toned, grid).blurred(sigmas), inner), skull, noise))
         most = max(most, float(sigmas.max()))
     _, slope, bend = (brighter.coef / (bright - dark)).tolist()
     return Evened(evened, most, 2 * slope, -bend)

@@ -17,7 +17,7 @@ from cictm.preprocessing.template import template
 from cictm.results import maps, quality
 
 _MARGIN_MM = 12
-_LEAST_DRIFT = 0.002  # copies of one head in 2 mm voxels differ by up to 0.0017
+_LEAST_DRIFT = 0.003  # the skulls of noisy copies in 2 mm voxels differ by up to 0.002
 _FLUID, _WHITE = 2, 85  # percentiles of a T1 brain
 _TISSUE = 0.35  # of the way from fluid to white matter: cortex is brighter
 

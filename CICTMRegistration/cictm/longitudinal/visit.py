@@ -20,7 +20,8 @@ from cictm.similarity import Pyramid
 _SKULL_MM = (6, 22)  # from the brain: the skull's outer part, the scalp, and a little air
 _BRIGHT, _SCALP, _FLOOR, _FAINT = 0.8, 0.2, 0.12, 0.05  # intensities
 _LEAST_SCALP = 0.1  # of that shell
-_LEAST_BLUR = 0.6  # voxels: trilinear sampling smooths noise more between voxels than at them, which would pull
+# In voxels. Sampling smooths noise more between voxels than at them, which would pull. Coarse voxels also alias.
+_BLUR, _COARSE_BLUR = 0.6, 0.85
 # Levels of a mask that is blurred by 2 mm: about 2 mm outside it, to see the cortex end, and 4 mm inside it.
 _IN_A_HEAD, _IF_STRIPPED = 0.2, 0.97
 
@@ -33,10 +34,15 @@ class Part(NamedTuple):
 
 
 class Visit(NamedTuple):
-    """The `skull` is the head around the brain, if the scan has it. Air is near 0, and bright tissue near 0.8."""
+    """The `skull` is the head around the brain, if the scan has it. Air is near 0, and bright tissue near 0.8.
+
+    `noise` is the level that was taken off the air. The brain is `on_one_floor` already. The skull gets there only once
+    both visits are equally sharp, since its strong edges would otherwise move.
+    """
 
     brain: Part
     skull: Part | None
+    noise: float
 
     @staticmethod
     def of(scan: Volume, brain: Brain) -> "Visit":
@@ -47,15 +53,16 @@ class Visit(NamedTuple):
         values = scan.array[window] - np.float32(background)
         scale = _BRIGHT / max(np.percentile(np.abs(values[inside[window]][::7]), 95), 1e-30)
         values = np.clip(values * np.float32(scale), -2, 2)
-        noise = background * scale if scan.array.min() >= 0 else 0
-        head, image = (_smooth(each, grid) for each in (values, _on_one_floor(values, noise)))
+        noise = float(background * scale) if scan.array.min() >= 0 else 0
+        head = _smooth(values, grid)
+        image = on_one_floor(head, noise)
         shell, mask = _shell(head, brain), brain.mask.on(image.grid)
         if shell is None and brain.mask_source != "stripped":  # the mask may reach beyond where the scan was cut out
             mask = Volume.from_array(mask.array * ndimage.binary_fill_holes(head.blurred(1).array > _FAINT), mask.grid)
         inner = mask.blurred(2).array > (_IF_STRIPPED if shell is None else _IN_A_HEAD)
         if brain.excluded is not None:
             inner &= brain.excluded.blurred(1).on(image.grid).array < 0.05
-        return Visit(Part(image, Volume.from_array(inner, image.grid)), Part(head, shell) if shell else None)
+        return Visit(Part(image, Volume.from_array(inner, image.grid)), Part(head, shell) if shell else None, noise)
 
 
 def within_both(parts: Sequence[Part], frames: Frames) -> list[Pyramid]:
@@ -72,26 +79,26 @@ def within_both(parts: Sequence[Part], frames: Frames) -> list[Pyramid]:
     return pyramids
 
 
-def _on_one_floor(values: np.ndarray, noise: float) -> np.ndarray:
-    """Intensities above a background of `noise`, as if every scan had the same strong noise.
+def on_one_floor(image: Volume, noise: float) -> Volume:
+    """Smoothed intensities above a background of `noise`, as if every scan had the same strong noise.
 
     Noise adds to a magnitude image in quadrature. That flattens the dark foot of each edge, so that the brain in a
     noisier scan would seem smaller.
     """
     noise = noise if 0 < noise < 0.7 * _FLOOR else 0  # any other background is an offset
-    return np.sqrt(np.square(values + np.float32(noise)) + np.float32(_FLOOR**2 - 1.2 * noise**2)) - np.float32(_FLOOR)
+    return Volume(((image.data + noise).square() + _FLOOR**2 - noise**2).sqrt() - _FLOOR, image.grid)
 
 
 def _smooth(values: np.ndarray, grid: Grid) -> Volume:
     """A little blurred, with voxels from 1.5 mm divided by a sinc filter. Trilinear sampling would leave their mark."""
-    image = Volume.from_array(values, grid).blurred(_LEAST_BLUR * grid.spacing)
-    parts, values = np.maximum(np.round(grid.spacing + 0.01), 1).astype(int), image.array
+    parts = np.maximum(np.round(grid.spacing + 0.01), 1).astype(int)
+    values = Volume.from_array(values, grid).blurred(np.where(parts > 1, _COARSE_BLUR, _BLUR) * grid.spacing).array
     for axis, count in enumerate(parts[::-1]):
         if count > 1:
             from scipy.signal import resample_poly  # slow to import, and most scans never need it
 
             values = resample_poly(values, count, 1, axis, padtype="edge")
-    return Volume.from_array(values, Grid(values.shape, image.grid.matrix @ affine(1 / parts)))
+    return Volume.from_array(values, Grid(values.shape, grid.matrix @ affine(1 / parts)))
 
 
 def _shell(image: Volume, brain: Brain) -> Volume | None:
