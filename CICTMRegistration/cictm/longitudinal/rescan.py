@@ -9,12 +9,12 @@ BASIS = (
 BRAIN_PCT = 0.26
 BY_VOLUME_ML = {0.064: 2.17, 0.512: 1.58, 4.096: 0.82, 32.768: 0.39, 262.144: 0.23}  # root mean square over cubes
 BY_NAME = {
-    "Ventricles": 2.62,
+    "Ventricles": 2.61,
     "Left hippocampus": 0.71,
-    "Right hippocampus": 1.51,
+    "Right hippocampus": 1.5,
     "Deep grey matter": 0.76,
-    "Frontal lobes": 0.42,
-    "Parietal lobes": 0.17,
+    "Frontal lobes": 0.41,
+    "Parietal lobes": 0.16,
     "Temporal lobes": 0.47,
     "Occipital lobes": 0.09,
     "Cerebellum": 0.23,
