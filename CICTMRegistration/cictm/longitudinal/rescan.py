@@ -17,8 +17,8 @@ BY_NAME = {
     "Parietal lobes": 0.16,
     "Temporal lobes": 0.47,
     "Occipital lobes": 0.09,
-    "Cerebellum": 0.23,
-    "Brain stem": 0.11,
+    "Cerebellum": 0.22,
+    "Brain stem": 0.1,
 }
 
 

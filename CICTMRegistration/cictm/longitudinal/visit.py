@@ -22,7 +22,7 @@ _BRIGHT, _SCALP, _FLOOR, _FAINT = 0.8, 0.2, 0.12, 0.05  # intensities
 _LEAST_SCALP = 0.1  # of that shell
 # In voxels. Sampling smooths noise more between voxels than at them, which would pull. Coarse voxels also alias.
 _BLUR, _COARSE_BLUR = 0.6, 0.85
-# Levels of a mask that is blurred by 2 mm: about 2 mm outside it, to see the cortex end, and 4 mm inside it.
+# Levels of the blurred mask: about 2 mm outside it, to see the cortex end, and 4 to 8 mm inside, by the voxels' size.
 _IN_A_HEAD, _IF_STRIPPED = 0.2, 0.97
 
 
@@ -59,7 +59,8 @@ class Visit(NamedTuple):
         shell, mask = _shell(head, brain), brain.mask.on(image.grid)
         if shell is None and brain.mask_source != "stripped":  # the mask may reach beyond where the scan was cut out
             mask = Volume.from_array(mask.array * ndimage.binary_fill_holes(head.blurred(1).array > _FAINT), mask.grid)
-        inner = mask.blurred(2).array > (_IF_STRIPPED if shell is None else _IN_A_HEAD)
+        reach, level = (2.0, _IN_A_HEAD) if shell else (2 * np.clip(grid.spacing, 1, 2), _IF_STRIPPED)
+        inner = mask.blurred(reach).array > level
         if brain.excluded is not None:
             inner &= brain.excluded.blurred(1).on(image.grid).array < 0.05
         return Visit(Part(image, Volume.from_array(inner, image.grid)), Part(head, shell) if shell else None, noise)
