@@ -59,6 +59,11 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, cause):
         details(read(tmp_path, text))
 
 
+def test_an_age_in_months_is_not_taken_for_one_in_years(tmp_path):
+    first, _ = read(tmp_path, CLEAN.replace(",age,", ",Age (months),"))
+    assert (first.age, first.cells["Age (months)"]) == (None, "63.5")
+
+
 def test_one_person_is_recognised_under_several_spellings(tmp_path):
     entries = read(
         tmp_path, "image,subject\na.nii,007\nb.nii,7\nc.nii,SUB-07\nsub-007_ses-2_T1w.nii,\ne.nii,70\nf.nii,"

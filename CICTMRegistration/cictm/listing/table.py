@@ -1,5 +1,6 @@
 """Reading a table of scans as people save it."""
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
@@ -14,6 +15,7 @@ ALIASES = {
     **dict.fromkeys(("siteid", "centre", "center"), "site"),
     "gender": "sex",
 }
+_AGE_NOT_IN_YEARS = re.compile(r"age\s*\(\s*(in\s+)?[mwd]", re.IGNORECASE)  # months, weeks or days
 _COLUMNS = ("image", "subject", "site", "age", "sex", "labels", "mask", "exclude")
 
 
@@ -39,5 +41,5 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _columns(header: list[str]) -> list[str]:
-    names = [tables.plain(cell) for cell in header]
+    names = [cell if _AGE_NOT_IN_YEARS.match(cell) else tables.plain(cell) for cell in header]
     return [name if ALIASES.get(name) in names else ALIASES.get(name, name) for name in names]
