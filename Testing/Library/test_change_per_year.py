@@ -40,6 +40,7 @@ def years_in(folder, column, *cells):
         ("date", ("13-Mar-22", "01FEB2021")),
         ("days", ("400", "-5")),
         ("months", ("13.306", "0")),
+        ("Age (months)", ("19.306", "6")),
         ("Age (years)", ("61,609", "60.5 y")),
     ],
 )
@@ -57,7 +58,7 @@ def test_times_are_read_as_people_write_them(tmp_path, column, cells):
         ("date", ("2021-02-01", "44256"), "line 3 .* no date"),
         ("date", ("2021-02-01", "n/a"), "line 3 .* has no date"),
         ("age", ("88", "89+"), "line 3 .* plain number"),
-        ("Age (months)", ("720", "744"), "line 2 .* not in years"),
+        ("age", ("720", "744"), "line 2 .* not in years"),
         ("days", ("0", "1,200"), "line 3 .* plain number"),
         ("years", ("0", "730"), "line 3 .* 730 years after"),
         ("visit", ("1", "2"), "add a column date"),

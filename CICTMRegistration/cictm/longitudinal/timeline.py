@@ -62,7 +62,7 @@ def _years(entries: Sequence[Entry], source: Path) -> list[float]:
     columns: dict[str, dict[int, str]] = {name: {} for name in (*_DATES, *_PER_YEAR, "age")}
     for index, entry in enumerate(entries):
         for header, cell in entry.cells.items():
-            if (name := tables.plain(header)) in columns and cell.lower() not in tables.BLANKS:
+            if (name := _meaning_of(header)) in columns and cell.lower() not in tables.BLANKS:
                 columns[name].setdefault(index, cell)
     name = max(columns, key=lambda name: len(columns[name]))
     if not columns[name]:
@@ -77,6 +77,12 @@ def _years(entries: Sequence[Entry], source: Path) -> list[float]:
     if name == "age" and not any(age % 1 for age in years):
         _log.info("The ages are whole years, so each interval may be wrong by up to a year. Dates would be exact.")
     return years
+
+
+def _meaning_of(header: str) -> str:
+    """A column's plain name. "Age (months)" counts months."""
+    unit = re.match(r"age\s*\(\s*(?:in\s+)?([mwd])", header.lower())
+    return next(name for name in _PER_YEAR if name.startswith(unit[1])) if unit else tables.plain(header)
 
 
 def _number(cell: str, place: str, name: str) -> float:
