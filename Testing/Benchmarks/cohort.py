@@ -1,6 +1,6 @@
 """All training scans to mni152: scans per hour beside greedy, memory along the way, and a run that is killed twice.
 
-It needs 35 GB in the temporary folder.
+It needs 40 GB in the temporary folder.
 """
 
 import csv
@@ -51,6 +51,8 @@ def killed_twice(output):
 
     def wait_for(count):
         while len(results(output)) < count:
+            if run.poll() is not None:
+                sys.exit("The run ended before it could be killed.")
             time.sleep(0.1)
         time.sleep(2)
 
@@ -87,13 +89,14 @@ def main():
     skip_without_data()
     images = [TABLE.parent / row["image"] for row in csv.DictReader(TABLE.read_text().splitlines())]
     with tempfile.TemporaryDirectory() as name:
-        whole, killed, peer = (Path(name) / part for part in ("whole", "killed", "greedy"))
-        seconds, samples = watched(whole)
+        seconds, samples = watched(whole := Path(name))
         written = sum(path.stat().st_size for path in whole.rglob("*")) / 1e9
         again = watched(whole)[0]
-        greedy = greedy_per_hour(images[:: len(images) // GREEDY_SCANS][:GREEDY_SCANS], peer)
-        killed_twice(killed)
-        same = [digests(folder) == digests(whole / folder.relative_to(killed)) for folder in results(killed)]
+        unbroken = {folder.name: digests(folder) for folder in results(whole)}
+    with tempfile.TemporaryDirectory() as name:
+        killed_twice(Path(name))
+        same = [digests(folder) == unbroken[folder.name] for folder in results(Path(name))]
+        greedy = greedy_per_hour(images[:: len(images) // GREEDY_SCANS][:GREEDY_SCANS], Path(name))
     rate = len(images) * 3600 / seconds
     print_header("", "Scans per hour")
     print_row(f"CICTM, {len(images)} scans in {seconds:.0f} s, {written:.1f} GB; again in {again:.0f} s", rate)

@@ -111,6 +111,19 @@ def test_each_choice_shows_its_own_results(desktop, module, measure, script, reg
     assert (module["result"].isVisible(), module["register"].text()) == (True, "Register")
 
 
+def test_a_scan_that_was_scaled_or_warped_has_lost_its_change_and_is_refused(module, pair, script, register):
+    script()
+    register()
+    module.click("twoDates")
+    assert module["register"].isEnabled()
+    scaling = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    scaling.SetMatrixTransformToParent(slicer.util.vtkMatrixFromArray(np.diag([1.003, 1, 1, 1])))
+    slicer.util.getNode("<b>Roe*").SetAndObserveTransformNodeID(scaling.GetID())
+    assert "changes its size" in module.text("obstacle")
+    module.pick("moving", slicer.util.getNode("CICTM warped*").GetName())
+    assert "Choose the original" in module.text("obstacle")
+
+
 def test_the_real_worker_measures_from_the_fixed_scan_to_the_moving_one(module):
     head = sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32)
     brain = sitk.SmoothingRecursiveGaussian(sitk.Mask(head, sitk.Resample(synthetic.template(), head) > 0), 0.8)

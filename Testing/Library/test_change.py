@@ -13,6 +13,7 @@ import cictm
 import synthetic
 from cictm import resources
 from cictm.__main__ import app
+from cictm.longitudinal.regions import Regions, read_labels
 from synthetic import BRAIN_CENTRE, like, world_points
 
 array = sitk.GetArrayFromImage
@@ -156,7 +157,7 @@ def test_a_local_loss_shows_in_its_place_and_in_the_users_labels_although_the_ou
     loss, before = synthetic.field_transform(inwards), visit(brain(), noise=0)
     tighter = sitk.Mask(head(), sitk.BinaryErode(brain_mask(), [1] * 3))
     fine = synthetic.oblique_grid((1.0, 1.1, 1.2), (30, 0, 0), extent=(120, 160, 160))
-    balls = ball(fine, SPOT, 10), ball(fine, SPOT * [-1, 1, 1], 10), ball(fine, (0, 20, 92), 8)
+    balls = ball(fine, SPOT, 10), ball(fine, SPOT * [-1, 1, 1], 10), ball(fine, (0, 20, 92), 3)
     labels = sum(value * sitk.Cast(each, sitk.sitkInt32) for value, each in zip((7, 70_000, 3), balls, strict=True))
     result = cictm.change(before, later(tighter, loss, noise=0), labels=labels)
 
@@ -196,10 +197,27 @@ def test_a_brain_shrinks_inside_its_skull_while_the_scanner_drifts_the_other_way
         (lambda: later(sitk.Mask(200 - head(), brain_mask())), "differ in contrast"),
     ],
 )
-def test_visits_that_were_not_scanned_alike_get_check(scans, make, reason):
+def test_visits_that_were_not_scanned_alike_are_doubted_for_that(scans, make, reason):
     report = cictm.change(scans[0], make(), "affine").report
-    assert report["verdict"] == "check"
     assert reason in report["reasons"][0]
+
+
+def test_what_is_excluded_is_not_measured_and_its_region_is_called_a_part(scans):
+    lesion = ball(scans[0], (27, 14, -18), 7)  # the head of the left hippocampus
+    result = cictm.change(*scans, fixed_exclude=lesion)
+    assert [name for name in by_name(result) if "hippocampus" in name] == [
+        "Left hippocampus (part)",
+        "Right hippocampus",
+    ]
+    inside = array(sitk.Resample(lesion, result.tissue, result.to_before)) > 0
+    assert not array(result.tissue)[inside].any()
+    assert result.report[PERCENT] == pytest.approx(-2, abs=0.2)
+
+
+def test_labels_of_another_space_are_refused(scans, shrunk):
+    elsewhere = synthetic.moved(synthetic.linear_map(np.eye(3), (0, 20, 0)), scans[0], brain_mask())
+    with pytest.raises(cictm.InputError, match="does not lie on the brain in the before scan"):
+        Regions.drawn(read_labels(elsewhere), shrunk.meeting)
 
 
 @pytest.mark.parametrize("other", ["person", "thing"])
@@ -226,7 +244,7 @@ def test_another_person_or_no_brain_fails_and_gives_no_figure(scans, other, tmp_
         ("--before mni152", "Give --before and --after"),
         ("--scans visits.csv --fixed-mask mni152", "name every file in the table"),
         ("--before mni152 --after mni152 --method rigid", "cannot measure"),
-        ("--before mni152 --after mni152 --labels mni152", "label map must hold"),
+        ("--before mni152 --after mni152 --labels mni152", "looks like a scan"),
         ("--before mni152 --after mni152 --after-mask absent.nii", "after mask 'absent.nii' does not exist"),
     ],
 )

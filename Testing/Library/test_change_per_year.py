@@ -61,6 +61,9 @@ def test_times_are_read_as_people_write_them(tmp_path, column, cells):
         ("age", ("720", "744"), "line 2 .* not in years"),
         ("days", ("0", "1,200"), "line 3 .* plain number"),
         ("years", ("0", "730"), "line 3 .* 730 years after"),
+        ("days", ("0", "-999"), "line 3 .* code for a missing"),
+        ("age", ("70", "70"), "same age at every visit"),
+        ("age;MRI date", ("60;2021-02-01", "61;"), "line 3 .* has no mridate"),
         ("visit", ("1", "2"), "add a column date"),
     ],
 )
@@ -100,6 +103,23 @@ def test_the_rate_and_its_error_are_those_of_a_line_through_the_visits():
     assert person.rates["Whole brain"] == pytest.approx((slope, 0.3 * np.sqrt(covariance[0, 0] / 2)), abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "words"),
+    [("age", (60, 62), "whole years"), ("date", ("2020-01-01", "1900-01-01"), "120 years")],
+)
+def test_doubtful_times_get_check(tmp_path, column, cells, words):
+    (table := tmp_path / "visits.csv").write_text(f"subject,image,{column}\np,a.nii,{cells[0]}\np,b.nii,{cells[1]}")
+    ((before, after),) = people_in(read_cohort(table), table)
+    person = Person.of("p", [pairs_of([0, 1], [0, -1])[0]._replace(before=before, after=after)])
+    assert (person.verdict, words in person.reasons[0]) == ("check", True)
+
+
+def test_two_people_under_one_name_get_no_rate():
+    ab, *across, cd = pairs_of([0, 1, 2, 3], [0, -1, 0, -4])
+    person = Person.of("p", [ab, *(pair._replace(verdict="fail", report=None) for pair in across), cd])
+    assert (person.verdict, person.rates) == ("fail", {})
+
+
 def test_two_scans_within_days_give_no_rate():
     person = Person.of("p", pairs_of([0, 0.01], [0, 0.2]))
     assert (person.verdict, person.brain_pct_per_year) == ("error", None)
@@ -123,7 +143,12 @@ def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(t
     for arguments in (("a.nii", 0, 3), ("b.nii", -1, -6), ("c.nii", -3, 9)):
         write(*arguments)
     name, table, folder = "=1+1/../../x", tmp_path / "visits.csv", tmp_path / "out"
-    rows = f"{name},c.nii,2023-05-17", f"{name},a.nii,2020-05-17", f"{name},../gone.nii,2021-05-17", "alone,b.nii,"
+    rows = (
+        f"{name},c.nii,2023-05-17",
+        f"{name},../{tmp_path.name}/a.nii,2020-05-17",
+        f"{name},../gone.nii,2021-05-17",
+        "alone,b.nii,",
+    )
     table.write_text("\n".join(("subject,image,date", *rows)))
     done, people = run()
     assert (done.exit_code, people["alone"]["verdict"], people[f"'{name}"]["verdict"]) == (3, "error", "check")
@@ -141,6 +166,11 @@ def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(t
     done, people = run()
     assert "measured now: 2. Up to date already: 1." in done.stdout
     assert "scans are the same" in people[f"'{name}"]["reasons"]
+    assert all(words in done.stdout for words in ("rescan error ±", "Some scans are stripped"))
+    assert all(len(path.relative_to(folder).parts) == 4 for path in tmp_path.rglob("report.json"))
+    (folder / "summary.csv").write_text("subject,verdict,mine\nalone,error,call again")
+    done, people = run()
+    assert (done.exit_code, people["alone"]["mine"]) == (2, "call again")
     assert {path.name for path in tmp_path.iterdir()} == {"a.nii", "b.nii", "c.nii", "visits.csv", "out"}
     texts = [path.read_text(encoding="utf-8") for path in folder.rglob("*") if path.suffix in (".csv", ".json")]
     assert not re.search(r"202\d-05", "".join(texts))

@@ -13,6 +13,7 @@ from CICTMRegistrationLib.Scene.Sampling import ancestors, between, matrixOf, re
 from CICTMRegistrationLib.Steps import Progress, Steps, atOnce
 
 ROLES = ("moving", "fixed")
+_MOST_SCALING = 1e-4  # of the volume
 
 
 class Choices(NamedTuple):
@@ -54,6 +55,12 @@ def obstacleToChange(choices: Choices) -> str | None:
         return _("Choose the patient's earlier and later scan.")
     if choices.method not in METHODS_OF_CHANGE:
         return _("The method under Advanced cannot measure a change. Choose the first.")
+    for volume in (choices.fixed, choices.moving):
+        toWorld = matrixOf(between(volume.GetParentTransformNode(), None))
+        if Spaces.madeFor(volume):
+            return _("One of the scans is a result of CICTM, which may have lost the change. Choose the original.")
+        if toWorld is not None and abs(abs(np.linalg.det(toWorld)) - 1) > _MOST_SCALING:
+            return _("One of the scans is under a transform that changes its size. Remove that in the Data module.")
     return obstacle(choices)
 
 

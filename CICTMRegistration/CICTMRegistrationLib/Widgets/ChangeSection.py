@@ -66,6 +66,8 @@ class ChangeSection(slicer.util.VTKObservationMixin):
         """Follow the choices."""
         change = self.change
         self.widget.visible = change is not None and self._settings["twoDates"]
+        if not self._settings["twoDates"]:  # the views may show a registration by the time that this is back
+            Controls.say(self._meaning, "")
         current = change and not self._superseded and all(change.node(role) is self._settings[role] for role in ROLES)
         self.widget.title = _("Change") if current else _("Change, from a previous run")
 

@@ -121,6 +121,8 @@ class Panel(slicer.util.VTKObservationMixin):
         busy, choices, twoDates = self.runner.busy, self.settings.choices(), self.settings["twoDates"]
         self._scans.enabled = self._advanced.widget.enabled = self._twoDates.enabled = not busy
         self._samples.visible = self._registering.visible = not twoDates
+        if twoDates:
+            self.results.views.stopFlicker()
         self._roles[0].text, self._roles[1].text, self._register.text, action = _words(twoDates)
         obstacle = None if busy else (Inputs.obstacleToChange if twoDates else Inputs.obstacle)(choices)
         self._register.enabled = not busy and obstacle is None

@@ -21,7 +21,7 @@ from cictm.errors import InputError
 from cictm.files.paths import as_path
 from cictm.files.silence import libraries_silenced
 from cictm.longitudinal.folder import check_destination
-from cictm.longitudinal.rows import rows_of
+from cictm.longitudinal.rows import WHOLE_BRAIN, rows_of
 from cictm.settings import Method
 
 _MOST_LISTED = 20
@@ -113,7 +113,7 @@ def _of_a_table(scans: Path, output: Path, choices: dict[str, Any]) -> None:
     with running_a_command(RESUMABLE), libraries_silenced(), count_lines("pairs") as progress:
         people = cictm.change_per_year(scans, output, **choices, progress=progress)
     for person in sorted(people, key=lambda person: person.verdict == "pass")[:_MOST_LISTED]:
-        rate = f" {person.brain_pct_per_year:+.2f} % a year." if person.rates else ""
+        rate = " {:+.2f} % a year (rescan error ±{:.2f}).".format(*person.rates[WHOLE_BRAIN]) if person.rates else ""
         typer.echo(" ".join([f"{person.verdict}: {person.subject!r}.{rate}", *person.reasons]))
     typer.echo(f"Everybody is in summary.csv in {typer.format_filename(output)}")
     if any(not pair.figures for person in people for pair in person.pairs):

@@ -15,7 +15,7 @@ ALIASES = {
     **dict.fromkeys(("siteid", "centre", "center"), "site"),
     "gender": "sex",
 }
-_AGE_NOT_IN_YEARS = re.compile(r"age\s*\(\s*(in\s+)?[mwd]", re.IGNORECASE)  # months, weeks or days
+AGE_NOT_IN_YEARS = re.compile(r"age\s*\(\s*(?:in\s+)?([mwd])", re.IGNORECASE)  # months, weeks or days
 _COLUMNS = ("image", "subject", "site", "age", "sex", "labels", "mask", "exclude")
 
 
@@ -41,5 +41,5 @@ def rows_of(path: Path, required: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _columns(header: list[str]) -> list[str]:
-    names = [cell if _AGE_NOT_IN_YEARS.match(cell) else tables.plain(cell) for cell in header]
+    names = [cell if AGE_NOT_IN_YEARS.match(cell) else tables.plain(cell) for cell in header]
     return [name if ALIASES.get(name) in names else ALIASES.get(name, name) for name in names]

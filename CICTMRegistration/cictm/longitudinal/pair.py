@@ -14,7 +14,7 @@ from cictm.files.transforms import TransformSource, read_start
 from cictm.longitudinal import reporting, stripped
 from cictm.longitudinal.matching import match
 from cictm.longitudinal.meeting import Meeting
-from cictm.longitudinal.regions import Labels
+from cictm.longitudinal.regions import read_labels
 from cictm.longitudinal.result import Change
 from cictm.longitudinal.visit import Visit
 from cictm.preprocessing import Brain, Scan
@@ -84,7 +84,7 @@ def compare(
         stages = Stages(settings, progress, total=4 + (settings.method == "refined"))
         with stages("reading"):
             start = None if initial is None else read_start(initial)
-            drawn = None if labels is None else Labels.read(labels)
+            drawn = None if labels is None else read_labels(labels)
             scans = thread_owner.side_by_side(*readers)
         with stages("preprocessing"):
             brains, visits = zip(*thread_owner.side_by_side(*(partial(_prepared, scan) for scan in scans)), strict=True)

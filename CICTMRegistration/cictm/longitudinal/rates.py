@@ -70,12 +70,24 @@ class Person:
             return Person(subject, "error", ["There is only one visit."], 0, {}, pairs)
         if not used:
             return Person(subject, "fail" if any(pair.report for pair in pairs) else "error", reasons, 0, {}, pairs)
+        if not _all_joined(used):
+            return Person(subject, "fail", ["The visits seem to be of two people.", *reasons], 0, {}, pairs)
+        reasons += dict.fromkeys(pair.after.doubt for pair in used if pair.after.doubt)
         years = max(pair.after.years for pair in used) - min(pair.before.years for pair in used)
         names = dict.fromkeys(name for pair in used for name in pair.figures)
         rates = {name: rate for name in names if (rate := _rate(name, used))}
         if not rates:
             reasons.append("The visits are too close in time to give a change per year.")
         return Person(subject, "error" if not rates else "check" if reasons else "pass", reasons, years, rates, pairs)
+
+
+def _all_joined(pairs: Sequence[Pair]) -> bool:
+    """Whether the pairs link all of their visits."""
+    links = [{id(pair.before), id(pair.after)} for pair in pairs]
+    joined = links[0]
+    while (wider := joined.union(*(link for link in links if link & joined))) != joined:
+        joined = wider
+    return joined == set().union(*links)
 
 
 def _rate(name: str, pairs: Sequence[Pair]) -> Rate | None:

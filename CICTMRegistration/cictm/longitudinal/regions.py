@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from cictm.applying.images import pull_nearest
 from cictm.errors import InputError
-from cictm.files.reading import Source, read_voxels
-from cictm.geometry import Grid, Volume
-from cictm.labels import looks_like_labels
+from cictm.files.reading import Source
+from cictm.geometry import Volume
+from cictm.labelmaps import LabelMap
 from cictm.longitudinal import rescan
 from cictm.longitudinal.meeting import Meeting
 from cictm.network import bundled_anatomy, describe
@@ -38,24 +39,19 @@ _GROUPS = {
 _OTHERS = (0, 1, 11, 46, 69, 95, *_sides(31, 61, 75, 89, 91, 93, 100, 102, 138, 166, 172))
 _SCORED = sorted({*_OTHERS, *(label for group in _GROUPS.values() for label in group)})  # in the network's order
 _MOST_LABELS = 2000
+_PART, _BESIDE_MM, _MOST_BESIDE = " (part)", 4, 0.01  # of a named region, near what is cut off or excluded
 _LEAST_MEASURED = 0.8  # of a region: the rest lies outside a mask, or is cut off or excluded
 
 
-class Labels(NamedTuple):
-    """The user's whole numbers, [z, y, x] on a grid in the before scan's world (LPS mm)."""
-
-    voxels: np.ndarray
-    grid: Grid
-
-    @staticmethod
-    def read(source: Source) -> "Labels":
-        """From a path or a SimpleITK image."""
-        voxels, grid = read_voxels(source, "label map")
-        values = np.unique(voxels)
-        whole = np.all(np.abs(values) < 2**31) and not np.any(values % 1)
-        if not whole or len(values) > _MOST_LABELS or not looks_like_labels(voxels):
-            raise InputError(f"The label map must hold up to {_MOST_LABELS} whole numbers, in patches of one value.")
-        return Labels(voxels.astype(np.int32), grid)
+def read_labels(source: Source) -> LabelMap:
+    """The user's regions in the before scan's world, if they fit into one image of whole numbers."""
+    labels = LabelMap(source, "Label ")
+    values = labels.values[0]
+    if len(labels.layers) > 1:
+        raise InputError(f"{labels.subject} has segments in several layers; save it so that none overlap.")
+    if len(values) > _MOST_LABELS or np.any(values % 1) or np.abs(values).max() >= 2**31:
+        raise InputError(f"{labels.subject} must hold up to {_MOST_LABELS} whole numbers, each below 2³¹.")
+    return labels
 
 
 class Regions(NamedTuple):
@@ -73,15 +69,21 @@ class Regions(NamedTuple):
         for label, share in enumerate(shares.data[1:], start=1):
             voxels[Volume(share[None], shares.grid).on(meeting.grid).array > 0.5] = label
         voxels *= meeting.tissue | (voxels == 1)
-        return Regions(voxels, dict(enumerate(_GROUPS, start=1)))
+        cut = np.zeros(len(_GROUPS) + 1, bool)
+        if (missing := np.isnan(meeting.mean.array)).any():  # the network cannot say what lay there
+            beside = voxels[ndimage.maximum_filter(missing, 2 * _BESIDE_MM + 1)]
+            cut = np.bincount(beside, minlength=len(cut)) > _MOST_BESIDE * np.bincount(
+                voxels.ravel(), minlength=len(cut)
+            )
+        return Regions(voxels, {label: name + _PART * int(cut[label]) for label, name in enumerate(_GROUPS, start=1)})
 
     @staticmethod
-    def drawn(labels: Labels, meeting: Meeting) -> "Regions":
+    def drawn(labels: LabelMap, meeting: Meeting) -> "Regions":
         """Carried from the before scan."""
-        voxels = pull_nearest(labels.voxels[..., None], labels.grid, meeting.transforms[0], meeting.grid)[..., 0]
-        if not voxels[meeting.shared].any():
-            raise InputError("The label map marks nothing in the before scan's brain; was it drawn on another scan?")
-        return Regions(voxels, {label: f"Label {label}" for label in np.unique(labels.voxels).tolist() if label})
+        labels.check_on(meeting.brains[0].mask, "before scan")
+        stored = labels.layers[0, ..., None].astype(np.int32)
+        voxels = pull_nearest(stored, labels.grid, meeting.transforms[0], meeting.grid)[..., 0]
+        return Regions(voxels, dict(zip(map(int, labels.values[0]), labels.names, strict=True)))
 
     def changes(self, meeting: Meeting) -> Iterator[dict[str, Any]]:
         """Each region's part of the report. One that was not compared for the most part has no figures."""
@@ -97,7 +99,7 @@ class Regions(NamedTuple):
                 "name": name,
                 "volume_ml": round(volume, 2),
                 "change_pct": round(change_pct(measured), 3) if usable else None,
-                "rescan_error_pct": rescan.regional_error_pct(name, volume) if usable else None,
+                "rescan_error_pct": rescan.regional_error_pct(name.removesuffix(_PART), volume) if usable else None,
             }
 
 

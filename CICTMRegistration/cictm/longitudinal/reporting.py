@@ -7,17 +7,18 @@ import numpy as np
 
 import cictm
 from cictm.geometry import Volume
+from cictm.labelmaps import LabelMap
 from cictm.longitudinal import rescan, verdict
 from cictm.longitudinal.folder import FORMAT, KIND
 from cictm.longitudinal.matching import Matched
 from cictm.longitudinal.meeting import Meeting
-from cictm.longitudinal.regions import Labels, Regions, change_pct
+from cictm.longitudinal.regions import Regions, change_pct
 from cictm.results.computed import described, versions
 from cictm.results.verdict import NOTICE
 
 
 def measure(
-    scans: Sequence[Volume], matched: Matched, meeting: Meeting, labels: Labels | None, record: dict[str, Any]
+    scans: Sequence[Volume], matched: Matched, meeting: Meeting, labels: LabelMap | None, record: dict[str, Any]
 ) -> tuple[dict[str, Any], Regions]:
     """The content of report.json, which ends in `record`, and the regions in it. After a `fail` it has no figures."""
     relation, evened = matched.relation, matched.evened

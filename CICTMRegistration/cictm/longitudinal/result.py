@@ -86,7 +86,8 @@ class Change:
         with self._threads(), whole_files([folder / name for name in change_folder.FILES]) as files:
             images = change_folder.IMAGES
             thread_owner.side_by_side(*(partial(write, name, file) for name, file in zip(images, files, strict=False)))
-            texts = [*map(itk.affine_text, self.meeting.frames), page.render(self.report, self.meeting, self._scans)]
+            html = page.render(self.report, self.meeting, self._scans, self._regions.voxels)
+            texts = [*map(itk.affine_text, self.meeting.frames), html]
             texts.append(json.dumps(self.report, indent=2, allow_nan=False) + "\n")
             for text, file in zip(texts, files[len(images) :], strict=True):
                 file.write(text.encode())

@@ -9,31 +9,39 @@ from pathlib import Path
 from typing import Any
 
 import cictm
-from cictm.errors import InputError
+from cictm.errors import InputError, RunError
 from cictm.files import outputs
 from cictm.files.folder import REPORT
 from cictm.files.paths import as_path
 from cictm.files.silence import libraries_silenced
+from cictm.files.tables import read_table
 from cictm.files.whole import check_writable
-from cictm.listing import Entry
 from cictm.longitudinal import folder as change_folder
 from cictm.longitudinal.pair import checked, compare
 from cictm.longitudinal.rates import Pair, Person
+from cictm.longitudinal.regions import read_labels
 from cictm.longitudinal.rows import WHOLE_BRAIN
 from cictm.longitudinal.timeline import people_in
-from cictm.preprocessing import Scan
+from cictm.longitudinal.verdict import WITHOUT_SKULL
 from cictm.progress import Counter
 from cictm.settings import Device, Method, Settings
 from cictm.studies import capacity
 from cictm.studies.places import SUMMARY, place_of
 from cictm.studies.plan import File, Plan
-from cictm.studies.recipe import fingerprint
+from cictm.studies.recipe import fingerprint, read_entry
 from cictm.studies.workers import Problem, working
 
 KIND, FORMAT = "table of changes", 1
 RECORD, RESULTS, REGIONS, PAIRS = "changes.json", "pairs", "regions.csv", "pairs.csv"
 
 _FILES = (RESULTS, SUMMARY, REGIONS, PAIRS)
+_RATE = ("change_pct_per_year", "rescan_error_pct_per_year")
+_OF_A_PAIR = ("brain_volume_change_pct", "rescan_error_pct", "drift_pct")
+_COLUMNS = {
+    SUMMARY: ("subject", "verdict", *_RATE, "years", "reasons"),
+    REGIONS: ("subject", "verdict", "region", *_RATE),
+    PAIRS: ("subject", "before", "after", "verdict", *_OF_A_PAIR, "years", "reasons", "notes", "folder"),
+}
 _BYTES_PER_PAIR = 4e7
 _log = logging.getLogger("cictm")
 
@@ -81,6 +89,7 @@ def change_per_year(
     grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
     crew = capacity.crew_for(len(pairs), grids, threads, "cpu" if scheduler else device)
     with outputs.claimed(folder, RECORD, _FILES):
+        _clear_tables(folder)
         outputs.write_document(folder / RECORD, KIND, FORMAT, {"made_with": made_with})
         task = _PairTask(settings, made_with)
         own: list[list[Pair]] = [[] for _ in people]
@@ -88,6 +97,8 @@ def change_per_year(
             own[owner].append(pair)
         results = [Person.of(visits[0].entry.subject, each) for visits, each in zip(people, own, strict=True)]
         _write_tables(folder, results)
+    if any(pair.figures and WITHOUT_SKULL[0] in (pair.report or {})["notes"] for each in own for pair in each):
+        _log.warning(" ".join(("Some scans are stripped.", *WITHOUT_SKULL)))
     return results
 
 
@@ -100,11 +111,13 @@ class _PairTask:
 
     def __call__(self, pair: Pair) -> tuple[dict[str, Any], bool]:
         """The pair's report, and whether it had to be made."""
+        if self.made_with["version"] != cictm.__version__:
+            raise RunError("A worker has not the same version as this run began with.")
         labels, folder = pair.before.entry.labels, pair.folder
         with libraries_silenced():
-            before, after = _read(pair.before.entry, "before"), _read(pair.after.entry, "after")
-            drawn = [Scan.read(labels, "labelled")] if labels else []
-            made_with = self.made_with | {"scans": [fingerprint(scan) for scan in (before, after, *drawn)]}
+            before, after = read_entry(pair.before.entry, "before"), read_entry(pair.after.entry, "after")
+            made_with = self.made_with | {"scans": [fingerprint(before), fingerprint(after)]}
+            made_with["labels"] = labels and read_labels(labels).fingerprint()
             with outputs.claimed(folder, REPORT, (), wait=True):
                 with suppress(InputError):
                     report = outputs.read_document(folder / REPORT, change_folder.KIND, change_folder.FORMAT)
@@ -117,10 +130,17 @@ class _PairTask:
         return result.report, True
 
 
-def _read(entry: Entry, role: str) -> Scan:
-    if entry.image is None:
-        raise InputError("The row names no image.")
-    return Scan.read(entry.image, role, entry.mask, entry.exclude)
+def _clear_tables(folder: Path) -> None:
+    """Those of an earlier run would pass for this one's if it were stopped. One that the user has added to stays."""
+    if (folder / RECORD).exists():
+        outputs.read_document(folder / RECORD, KIND, FORMAT)
+    for name, columns in _COLUMNS.items():
+        if (path := folder / name).exists():
+            table = read_table(path, lambda cells: "subject" in cells, "column named subject")
+            if set(table.header) - {"", *columns} or any(any(row[len(columns) :]) for _, row in table.rows):
+                raise InputError(f"{str(path)!r} is written anew, but has columns of yours; give it another name.")
+    for name in _COLUMNS:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _run(
@@ -146,21 +166,16 @@ def _run(
 
 def _write_tables(folder: Path, people: Sequence[Person]) -> None:
     """They give intervals, but no date and no age."""
-    rate = ("change_pct_per_year", "rescan_error_pct_per_year")
-    columns = {
-        SUMMARY: ("subject", "verdict", *rate, "years", "reasons"),
-        REGIONS: ("subject", "verdict", "region", *rate),
-        PAIRS: ("subject", "before", "after", "verdict", "brain_volume_change_pct", "years", "reasons", "folder"),
-    }
-    rows: dict[str, list[tuple]] = {name: [] for name in columns}
+    rows: dict[str, list[tuple]] = {name: [] for name in _COLUMNS}
     for person in people:
         who, brain = (person.subject, person.verdict), person.rates.get(WHOLE_BRAIN, (None, None))
         rows[SUMMARY].append((*who, *brain, round(person.years, 4), " ".join(person.reasons)))
         rows[REGIONS] += [(*who, name, *each) for name, each in person.rates.items()]
         for pair in person.pairs:
             names = person.subject, pair.before.entry.name, pair.after.entry.name
-            found = pair.verdict, pair.report and pair.report["brain_volume_change_pct"], round(pair.years, 4)
+            report = pair.report or {}
+            found = pair.verdict, *map(report.get, _OF_A_PAIR), round(pair.years, 4)
             place = pair.report and pair.folder.relative_to(folder).as_posix()
-            rows[PAIRS].append((*names, *found, " ".join(pair.reasons), place))
-    for name, header in columns.items():
+            rows[PAIRS].append((*names, *found, " ".join(pair.reasons), " ".join(report.get("notes", ())), place))
+    for name, header in _COLUMNS.items():
         outputs.write_table(folder / name, header, (dict(zip(header, row, strict=True)) for row in rows[name]))

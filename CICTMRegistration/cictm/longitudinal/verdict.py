@@ -6,6 +6,10 @@ from cictm.relation import MOST_DRIFT_MM
 from cictm.results.verdict import BRAINLIKE, Findings, doubts_about_scan
 
 ROLES = ("before", "after")
+WITHOUT_SKULL = (
+    "Without the skull in both scans, drift in the scanner's scale cannot be told from a change in size.",
+    "The outline of a stripped brain is not compared, so a loss at its surface alone is mostly missed.",
+)
 
 _UNLIKE_VOXELS, _THICKEST_MM = 1.15, 2.5  # a ratio of sizes, and a size
 _UNLIKE_SHARPNESS = 0.75  # σ in voxels of the finer scan; resampling once blurs by about 0.4
@@ -41,8 +45,7 @@ def doubts(findings: Findings) -> list[str]:
 def notes(findings: Findings) -> Iterator[str]:
     """What the user should know, although it is no fault."""
     if (drift := findings["skull_volume_change_pct"]) is None:
-        yield "Without the skull in both scans, drift in the scanner's scale cannot be told from a change in size."
-        yield "The outline of a stripped brain is not compared, so a loss at its surface alone is mostly missed."
+        yield from WITHOUT_SKULL
     elif not findings["drift_pct"]:
         yield f"The skull measures {drift:+.2f} % by volume, which is within its error: no scanner drift was found."
     else:

@@ -58,6 +58,14 @@ class Planes:
         """In colour, and black outside the registered region."""
         return Column(title, _address(self.coloured(sample, scale)), scale)
 
+    def outlined(self, title: str, sample: Sampler, edges: Sampler) -> Column:
+        """A scan, with yellow wherever `edges` is 1."""
+        return Column(title, _address(self.marked(sample, self.values(edges) > 0.6)), None)
+
+    def marked(self, sample: Sampler, marks: np.ndarray) -> np.ndarray:
+        """[row, column, RGB] from 0 to 1: a scan, with yellow at the boolean [row, column] `marks`."""
+        return np.where(marks[..., None], (1, 0.85, 0), self.grey(sample)[..., None])
+
     def grey(self, sample: Sampler) -> np.ndarray:
         """[row, column] from 0 to 1: the pixels of `scan`, with the planes one below the other."""
         values = self.values(sample)

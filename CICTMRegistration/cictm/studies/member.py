@@ -69,8 +69,7 @@ def _preview(computed: Computed) -> bytes:
     """The warped scan with the fixed brain's outline, above the log-Jacobian, each in three planes."""
     review = computed.review
     planes = Planes(review.fixed.pose.matrix, review.registered)
-    warped = np.repeat(planes.grey(partial(review.forward.pull, computed.scans[1]))[..., None], 3, axis=2)
     brain = planes.values(review.fixed.mask.on) > 0.5
-    warped[brain & ~ndimage.binary_erosion(brain)] = 1, 0.85, 0
+    warped = planes.marked(partial(review.forward.pull, computed.scans[1]), brain & ~ndimage.binary_erosion(brain))
     volume = planes.coloured(review.log_jacobian, Scale(colours.LOG_JACOBIAN, -1, 1, ""))
     return jpeg(np.vstack([planes.in_a_row(pixels) for pixels in (warped, volume)]))

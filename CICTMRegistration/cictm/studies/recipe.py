@@ -68,12 +68,12 @@ def _prepared(recipe: Recipe, made_with: str) -> Scan:
     return fixed
 
 
-def read_entry(entry: Entry) -> Scan:
+def read_entry(entry: Entry, role: str = "moving") -> Scan:
     """A study's scan, with its masks."""
     if entry.image is None:
         raise InputError("The row names no image.")
     with libraries_silenced():
-        return Scan.read(entry.image, "moving", entry.mask, entry.exclude)
+        return Scan.read(entry.image, role, entry.mask, entry.exclude)
 
 
 def fingerprint(scan: Scan) -> str:
