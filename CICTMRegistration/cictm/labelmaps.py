@@ -39,7 +39,7 @@ class LabelMap:
         return hashlib.sha256(about.encode() + self.layers.tobytes()).hexdigest()
 
     def check_on(self, mask: Volume, image: str) -> list[str]:
-        """Refuse labels that are not on the brain `mask` of the `image` in their world. Names those that reach beyond."""
+        """Refuse labels that are not on the brain `mask` of an `image`. Names those that reach beyond it."""
         brain = mask.on(mask.grid.with_spacing(2))
         near = ndimage.distance_transform_edt(brain.array < 0.5, sampling=2) <= _NEAR_MM
         volumes, astray = np.zeros((2, len(self.names)))

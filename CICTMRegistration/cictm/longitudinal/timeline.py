@@ -75,8 +75,8 @@ def _years(entries: Sequence[Entry], source: Path) -> tuple[str, list[float]]:
         for header, cell in entry.cells.items():
             if (name := _meaning_of(header)) in columns and cell.lower() not in tables.BLANKS:
                 columns[name].setdefault(index, cell)
-    name = next(filter(columns.get, columns), None)
-    if name is None:
+    name = next(filter(columns.get, columns), "")
+    if not name:
         remedy = "acq_time or age to each sub-*_sessions.tsv" if source.is_dir() else "date, years, months, days or age"
         raise InputError(f"Nothing in {str(source)!r} says when the visits were; add a column {remedy}.")
     if missing := [entry for index, entry in enumerate(entries) if index not in columns[name]]:
