@@ -6,9 +6,11 @@ import sys
 
 PROGRAM = """
 import torch
-from cictm import kernels, terminal
+from cictm import kernels
+from cictm.commands.terminal import running_a_command
+from cictm.files.silence import libraries_silenced
 
-with terminal.running_a_command(""), terminal.libraries_silenced():
+with running_a_command(""), libraries_silenced():
     kernels.first_moments(torch.ones(1, 2, 2, 2))
 """
 
