@@ -44,6 +44,7 @@ def a_result_folder(a_result, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def a_scheduler(tmp_path_factory):
+def a_scheduler(tmp_path_factory, a_result):
+    """After a registration, because a process that compiles the kernels rounds differently from one that loads them."""
     with clusters.scheduler_with_two_workers(tmp_path_factory.mktemp("cluster")) as address:
         yield address

@@ -14,8 +14,6 @@ from cictm.longitudinal.meeting import Meeting
 from cictm.longitudinal.rows import rows_of
 from cictm.results.picture import Planes, Scale
 
-_NEIGHBOURS = np.ones((2, 2, 2))
-
 
 def render(report: Mapping[str, Any], meeting: Meeting, scans: Sequence[Volume], regions: np.ndarray) -> str:
     """`scans` are before and after, as they were read. `regions` are labels, [z, y, x] on the halfway grid."""
@@ -34,7 +32,7 @@ def render(report: Mapping[str, Any], meeting: Meeting, scans: Sequence[Volume],
         scale = Scale(colours.LOG_JACOBIAN, -end, end, "% of the volume. Blue: has shrunk. Red: has grown")
         columns += [planes.map("Change", percent, scale), planes.scan("Counted as brain", tissue.on)]
     if regions.any():
-        edges = Volume.from_array(ndimage.morphological_gradient(regions, footprint=_NEIGHBOURS) > 0, meeting.grid)
+        edges = Volume.from_array(ndimage.maximum_filter(regions, 3) != regions, meeting.grid)
         columns.append(planes.outlined("Regions", partial(scans[0].on, through=meeting.frames.to_fixed), edges.on))
     content = {"report": report, "columns": columns, "rows": rows_of(report)}
     return pages.render("longitudinal/page.html", headline=HEADLINES[report["verdict"]], **content)
