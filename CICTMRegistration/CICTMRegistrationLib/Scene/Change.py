@@ -7,7 +7,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cictm.longitudinal.folder import FORMAT
-from cictm.longitudinal.rows import rows_of
+from cictm.longitudinal.rows import PART, rows_of
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Figures, Folders, Overlays, Spaces, Views
 from CICTMRegistrationLib.Scene.Images import Image, addVolume, windowOf
@@ -55,7 +55,8 @@ class Change:
         else:
             made["after"] = addVolume(images["after"], after)
         if "regions" in images:
-            regions = {region["label"]: region["name"] for region in report["regions"]}
+            # All changes in a scene share one colour table, so its names must hold for each.
+            regions = {region["label"]: region["name"].removesuffix(PART) for region in report["regions"]}
             made["regions"] = Overlays.addRegions(images["regions"], regions)
         for node in made.values():
             Spaces.mark(node, made["before"])

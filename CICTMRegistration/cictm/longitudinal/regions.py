@@ -14,6 +14,7 @@ from cictm.geometry import Volume
 from cictm.labelmaps import LabelMap
 from cictm.longitudinal import rescan
 from cictm.longitudinal.meeting import Meeting
+from cictm.longitudinal.rows import PART
 from cictm.network import bundled_anatomy, describe
 from cictm.similarity import Pyramid
 
@@ -39,7 +40,7 @@ _GROUPS = {
 _OTHERS = (0, 1, 11, 46, 69, 95, *_sides(31, 61, 75, 89, 91, 93, 100, 102, 138, 166, 172))
 _SCORED = sorted({*_OTHERS, *(label for group in _GROUPS.values() for label in group)})  # in the network's order
 _MOST_LABELS = 2000
-_PART, _BESIDE_MM, _MOST_BESIDE = " (part)", 4, 0.01  # of a named region, near what is cut off or excluded
+_BESIDE_MM, _MOST_BESIDE = 4, 0.01  # of a named region, near what is cut off or excluded
 _LEAST_MEASURED = 0.8  # of a region: the rest lies outside a mask, or is cut off or excluded
 
 
@@ -75,7 +76,7 @@ class Regions(NamedTuple):
             cut = np.bincount(beside, minlength=len(cut)) > _MOST_BESIDE * np.bincount(
                 voxels.ravel(), minlength=len(cut)
             )
-        return Regions(voxels, {label: name + _PART * int(cut[label]) for label, name in enumerate(_GROUPS, start=1)})
+        return Regions(voxels, {label: name + PART * int(cut[label]) for label, name in enumerate(_GROUPS, start=1)})
 
     @staticmethod
     def drawn(labels: LabelMap, meeting: Meeting) -> "Regions":
@@ -99,7 +100,7 @@ class Regions(NamedTuple):
                 "name": name,
                 "volume_ml": round(volume, 2),
                 "change_pct": round(change_pct(measured), 3) if usable else None,
-                "rescan_error_pct": rescan.regional_error_pct(name.removesuffix(_PART), volume) if usable else None,
+                "rescan_error_pct": rescan.regional_error_pct(name.removesuffix(PART), volume) if usable else None,
             }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 WHOLE_BRAIN = "Whole brain"
+PART = " (part)"  # after the name of a region that borders on something cut off or excluded
 
 
 def figures_of(report: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
