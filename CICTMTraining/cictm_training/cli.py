@@ -13,17 +13,16 @@ import typer
 
 import cictm_training
 from cictm import extras
-from cictm.commands.options import ADVANCED, DeviceOption, Scans, Threads
+from cictm.commands.options import ADVANCED, DeviceOption, Folder, Scans, Threads
 from cictm.commands.terminal import RESUMABLE, count_lines, running_a_command
 from cictm.files.silence import libraries_silenced
 
 _EXTRA = ("lightning", "matplotlib", "pydantic", "tensorboard", "yaml")
 
 Data = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder that cictm prepare wrote.")]
-Output = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
 
 
-def prepare(scans: Scans, output: Output, threads: Threads = None) -> None:
+def prepare(scans: Scans, output: Folder, threads: Threads = None) -> None:
     """Preprocess a cohort of T1 scans once, and split its people 8:1:1 into train, validation and test.
 
     The table may also have the columns subject, site, age, sex, labels, mask and exclude. Paths are relative to it.
@@ -51,7 +50,7 @@ def prepare(scans: Scans, output: Output, threads: Threads = None) -> None:
 
 def train(
     data: Data,
-    output: Output,
+    output: Folder,
     config: Annotated[
         str | None,
         typer.Option(
@@ -97,7 +96,7 @@ def train(
 
 def evaluate(
     data: Data,
-    output: Output,
+    output: Folder,
     weights: Annotated[
         str | None, typer.Option(metavar="FILE", help="The weights to judge. The bundled ones, if left out.")
     ] = None,

@@ -10,6 +10,7 @@ from cictm.commands import options
 from cictm.commands.options import exclude_option, mask_option
 from cictm.commands.terminal import (
     FAILED,
+    MOST_LISTED,
     RESUMABLE,
     STOPPED,
     count_lines,
@@ -23,8 +24,6 @@ from cictm.files.silence import libraries_silenced
 from cictm.longitudinal.folder import check_destination
 from cictm.longitudinal.rows import WHOLE_BRAIN, rows_of
 from cictm.settings import Method
-
-_MOST_LISTED = 20
 
 
 def change(
@@ -112,7 +111,7 @@ def _of_two(files: dict[str, Any], output: Path, choices: dict[str, Any]) -> Non
 def _of_a_table(scans: Path, output: Path, choices: dict[str, Any]) -> None:
     with running_a_command(RESUMABLE), libraries_silenced(), count_lines("pairs") as progress:
         people = cictm.change_per_year(scans, output, **choices, progress=progress)
-    for person in sorted(people, key=lambda person: person.verdict == "pass")[:_MOST_LISTED]:
+    for person in sorted(people, key=lambda person: person.verdict == "pass")[:MOST_LISTED]:
         rate = " {:+.2f} % a year (rescan error ±{:.2f}).".format(*person.rates[WHOLE_BRAIN]) if person.rates else ""
         typer.echo(" ".join([f"{person.verdict}: {person.subject!r}.{rate}", *person.reasons]))
     typer.echo(f"Everybody is in summary.csv in {typer.format_filename(output)}")

@@ -9,12 +9,10 @@ import typer
 
 import cictm
 from cictm.commands import options
-from cictm.commands.terminal import STOPPED, count_lines, running_a_command
+from cictm.commands.terminal import MOST_LISTED, STOPPED, count_lines, running_a_command
 from cictm.files.silence import libraries_silenced
 from cictm.progress import Counter
 from cictm.voxelwise.options import FWHM_MM, PERMUTATIONS, VOXEL_MM
-
-_MOST_LISTED = 20
 
 
 def _advanced(words: str, metavar: str | None = None) -> Any:
@@ -96,8 +94,8 @@ def morphometry(
 
 def _list_scans(heading: str, reasons: Mapping[str, str]) -> None:
     if reasons:
-        typer.echo(f"{heading}: {len(reasons)}.{' report.json names them all.' * (len(reasons) > _MOST_LISTED)}")
-    for name, reason in list(reasons.items())[:_MOST_LISTED]:
+        typer.echo(f"{heading}: {len(reasons)}.{' report.json names them all.' * (len(reasons) > MOST_LISTED)}")
+    for name, reason in list(reasons.items())[:MOST_LISTED]:
         typer.echo(f"  {name!r}. {reason}")
 
 

@@ -26,6 +26,7 @@ Output = Annotated[
         metavar="FOLDER", help="The folder for the results. It is made if needed; an earlier result in it is replaced."
     ),
 ]
+Folder = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
 MethodOption = Annotated[
     Method,
     typer.Option(

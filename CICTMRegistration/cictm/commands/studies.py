@@ -1,7 +1,6 @@
 """`cictm cohort` and `cictm template`."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,19 +8,15 @@ import typer
 import cictm
 from cictm.commands import options
 from cictm.commands.options import exclude_option, mask_option
-from cictm.commands.terminal import FAILED, RESUMABLE, count_lines, running_a_command
+from cictm.commands.terminal import FAILED, MOST_LISTED, RESUMABLE, count_lines, running_a_command
 from cictm.files.silence import libraries_silenced
 from cictm.settings import KEEPABLE, shard_rows
-
-_MOST_LISTED = 20
-
-Output = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
 
 
 def cohort(
     scans: options.Scans,
     fixed: options.Fixed,
-    output: Output,
+    output: options.Folder,
     keep: Annotated[
         str,
         typer.Option(
@@ -85,7 +80,7 @@ def cohort(
     failed = [
         each for each in done.members[shard_rows(shard)] if each.verdict in ("fail", "error") and not each.decision
     ]
-    for member in failed[:_MOST_LISTED]:
+    for member in failed[:MOST_LISTED]:
         typer.echo(f"{member.verdict}: {member.entry.name!r}. {' '.join(member.reasons)}")
     counts = Counter(member.verdict for member in done.members)
     typer.echo(f"In all: {', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}.")
@@ -96,7 +91,7 @@ def cohort(
 
 def template(
     scans: options.Scans,
-    output: Output,
+    output: options.Folder,
     rounds: Annotated[
         int, typer.Option(metavar="N", help="How often to register all scans and average them again.")
     ] = 4,

@@ -19,6 +19,7 @@ from cictm.progress import Counter, Progress, TimeLeft
 REFUSED, FAILED = 2, 3
 STOPPED = "Stopped. No partial result was written."
 RESUMABLE = "Stopped. Give the same command again to go on."
+MOST_LISTED = 20  # scans or people; the files name them all
 _SECONDS_BETWEEN_LINES = 20
 
 

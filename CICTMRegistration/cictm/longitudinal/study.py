@@ -77,7 +77,7 @@ def change_per_year(
     made_with["version"] = cictm.__version__
     people = people_in(list(plan.entries.values()), plan.source)
     check_writable(folder, f"The output folder {str(folder)!r}")
-    plan.check_apart(plan.recipe(plan.source), [folder / name for name in (RECORD, *_FILES)])
+    plan.check_apart([folder / name for name in (RECORD, *_FILES)])
     owners, pairs = [], []
     for owner, visits in enumerate(people):
         for before, after in combinations(visits, 2):

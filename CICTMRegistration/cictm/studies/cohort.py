@@ -75,7 +75,8 @@ def cohort(
     places = list(plan.entries)[shard_rows(shard)]
     recipe = plan.recipe(fixed, fixed_mask, fixed_exclude)
     check_writable(folder, f"The output folder {str(folder)!r}")
-    plan.check_apart(recipe, [folder / name for name in (RECORD, RESULTS, *_FILES)])
+    written = [folder / name for name in (RECORD, RESULTS, *_FILES)]
+    plan.check_apart(written, recipe.fixed, recipe.fixed_mask, recipe.fixed_exclude)
     grids = capacity.sample_grids([plan.entries[place].image for place in places])
     crew = capacity.crew_for(len(places), grids, threads, "cpu" if scheduler else device)
     with thread_owner.limited_to(crew.workers * crew.threads):
@@ -86,10 +87,10 @@ def cohort(
 
     def summarise(scan: Scan | None = None) -> tuple[Cohort, list[str]]:
         with outputs.claimed(folder, RECORD, _FILES, wait=True):
-            written = summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with)
+            outcome = summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with)
             if scan:
                 _write_fixed(scan, folder)
-        return written
+        return outcome
 
     if unlisted := summarise(fixed_scan)[1]:
         _log.warning(f"You made decisions on {len(unlisted)} images that the table no longer lists, as {unlisted[0]}.")

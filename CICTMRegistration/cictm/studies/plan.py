@@ -55,9 +55,9 @@ class Plan:
             raise InputError("The fixed scan of a study must be a file, or mni152.")
         return Recipe(self.settings, self.weights, self.initial, image, _file(mask), _file(exclude))
 
-    def check_apart(self, recipe: Recipe, written: Sequence[Path]) -> None:
-        """Refuse to write files or folders that are, or hold, one of the inputs."""
-        inputs = [self.source, recipe.fixed, recipe.fixed_mask, recipe.fixed_exclude, self.weights, self.initial]
+    def check_apart(self, written: Sequence[Path], *others: Path | None) -> None:
+        """Refuse to write files or folders that are, or hold, one of the plan's inputs or of the `others`."""
+        inputs = [self.source, *others, self.weights, self.initial]
         inputs += [
             path for each in self.entries.values() for path in (each.image, each.mask, each.exclude, each.labels)
         ]

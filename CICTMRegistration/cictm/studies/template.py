@@ -72,7 +72,7 @@ def template(
     folder, trained = as_path(output).absolute(), weights_for(plan.settings, plan.weights)
     entries = [entry for place, entry in plan.entries.items() if place == place_of(entry)]  # each name once
     check_enough(len(entries), {})
-    plan.check_apart(plan.recipe(resources.TEMPLATE), [folder / name for name in (*_FILES, _WORK)])
+    plan.check_apart([folder / name for name in (*_FILES, _WORK)], resources.TEMPLATE)
     grids = capacity.sample_grids([entry.image for entry in entries])
     crew = capacity.crew_for(len(entries), grids, threads, "cpu" if scheduler else device)
     if (folder / REPORT).exists():
