@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.commands import change, morphometry, register, studies, transforms
+from cictm.commands import change, doctor, morphometry, register, studies, transforms
+from cictm.commands.command import add_command
 from cictm_training import cli as training
 
 app = typer.Typer(
@@ -36,13 +37,13 @@ def _options(
 
 
 _COMMANDS: dict[str | None, Sequence[Callable[..., None]]] = {
-    None: (*register.COMMANDS, *transforms.COMMANDS),
+    None: (*register.COMMANDS, *transforms.COMMANDS, *doctor.COMMANDS),
     "For studies": (*studies.COMMANDS, *morphometry.COMMANDS, *change.COMMANDS),
     "For training your own network": training.COMMANDS,
 }
 for heading, commands in _COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=heading)(command)
+        add_command(app, command, heading)
 
 if __name__ == "__main__":
     app(prog_name="cictm")

@@ -30,7 +30,7 @@ def prepare(scans: Scans, output: Folder, threads: Threads = None) -> None:
 
     A bad scan is listed with its reason and the rest go on. Running again does only what is new or changed.
     """
-    with _session(), libraries_silenced(), count_lines("scans") as progress:
+    with _session(reads_headers=True), libraries_silenced(), count_lines("scans") as progress:
         prepared = cictm_training.prepare(scans, output, threads=threads, progress=progress)
     for record in prepared.left_out:
         typer.echo(f"Left out {record.image!r}: {record.problem}")
@@ -79,7 +79,7 @@ def train(
     The learning rate falls to zero by whichever limit comes first. A run that was stopped or killed goes on from its
     last checkpoint when you give the same command again. Watch it with: tensorboard --logdir FOLDER
     """
-    with _session():
+    with _session(reads_headers=False):
         cictm_training.train(
             data,
             output,
@@ -118,7 +118,7 @@ def evaluate(
 
     Writes the paper's tables of similarity and time, with label Dice, folds and inverse error, and its figures.
     """
-    with _session():
+    with _session(reads_headers=False):
         cictm_training.evaluate(
             data, output, weights, train_baselines=train_baselines, max_pairs=max_pairs, device=device, threads=threads
         )
@@ -128,13 +128,13 @@ COMMANDS = (prepare, train, evaluate)
 
 
 @contextmanager
-def _session() -> Iterator[None]:
-    """Errors in one line, and the package's log on the standard output."""
+def _session(*, reads_headers: bool) -> Iterator[None]:
+    """Errors in one line, and the package's log on the standard output. See `running_a_command`."""
     logger, handler = logging.getLogger("cictm_training"), logging.StreamHandler(sys.stdout)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        with running_a_command(RESUMABLE):
+        with running_a_command(RESUMABLE, reads_headers=reads_headers):
             extras.require("train", *_EXTRA)
             if tuple(map(int, metadata.version("torch").split(".")[:2])) < (2, 9):
                 raise extras.lacking("train", ["torch 2.9 or later"])

@@ -1,12 +1,15 @@
 """The `cictm` command, run as a user runs it."""
 
+import errno
 import json
 import shutil
 import time
+from importlib import import_module
 
 import nibabel as nib
 import numpy as np
 import pytest
+import typer
 from typer.testing import CliRunner
 
 import cictm
@@ -89,3 +92,99 @@ def test_help_loads_nothing_heavy():
     shown, imports = process.communicate()
     assert "stays still" in shown
     assert not {"torch", "numba", "SimpleITK"} & {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
+COMMANDS = typer.main.get_command(app).commands
+APPLY = ["apply", "--registration", "a", "--input", "scan.nii", "--output", "out.nii"]
+
+
+def failing_with(error, monkeypatch, *options):
+    """The outcome of a command whose work raises `error`."""
+
+    def deep_in_the_library(*_, **__):
+        raise error
+
+    monkeypatch.setitem(vars(cictm), "apply", deep_in_the_library)
+    return CliRunner().invoke(app, [*APPLY, *options])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ([*APPLY, "--registration", "b"], "--registration"),
+        ([*APPLY, "--input=other.nii"], "--input"),
+        ([*APPLY, "--labels", "--no-labels"], "--labels or --no-labels"),
+        (["change", "--before", "a", "--fixed", "b", "--after", "c", "--output", "d"], "--before or --fixed"),
+        (["train", "--data", "a", "--output", "b", "--from", "c", "--from", "d"], "--from"),
+    ],
+)
+def test_an_option_that_is_given_twice_is_refused(arguments, named):
+    outcome = CliRunner().invoke(app, arguments)
+    assert outcome.output == f"cictm: The option {named} was given 2 times; give it once.\n"
+    assert outcome.exit_code == 2
+
+
+def test_a_list_may_be_given_in_parts_and_a_value_may_look_like_an_option(monkeypatch):
+    given = {}
+
+    def morphometry(*_, **options):
+        given.update(options)
+        raise cictm.InputError("Enough.")
+
+    monkeypatch.setitem(vars(cictm), "morphometry", morphometry)
+    lists = ["--covariates", "age", "--covariates", "sex"]
+    CliRunner().invoke(app, ["morphometry", "--cohort", "a", "--output", "b", "--effect", "--output", *lists])
+    assert "age" in given["covariates"]
+    assert "sex" in given["covariates"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_verbose(name):
+    assert ["--verbose"] in [option.opts for option in COMMANDS[name].params]
+
+
+def test_an_unexpected_error_is_one_line_and_verbose_adds_its_frames_but_not_what_it_quotes(monkeypatch):
+    error = ValueError("Cannot parse Doe^Jane")
+    error.__cause__ = KeyError("Doe^Jane")
+    verbose = failing_with(error, monkeypatch, "--verbose")
+    plain = failing_with(error, monkeypatch)
+    (line,) = plain.output.splitlines()
+    assert "ValueError at test_cli.py" in line
+    assert "in deep_in_the_library" in verbose.output
+    assert "KeyError" in verbose.output
+    assert "Doe" not in plain.output + verbose.output
+    assert plain.exit_code == verbose.exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (
+            OSError(errno.ENOSPC, "No space left", "cache.nbi"),
+            "'cache.nbi' could not be read or written: No space left",
+        ),
+        (OSError(errno.EIO, "Input/output error"), "A file could not be read or written: Input/output error"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "There is not enough memory"),
+        (ImportError("DLL load failed"), "DLL load failed"),
+        (KeyboardInterrupt(), "Stopped."),
+    ],
+)
+def test_a_fault_of_the_machine_is_named_and_the_results_are_not_blamed(monkeypatch, error, words):
+    outcome = failing_with(error, monkeypatch)
+    (line,) = outcome.output.splitlines()
+    assert words in line
+    assert "results" not in line
+    assert outcome.exit_code == 1
+
+
+def test_prepare_shows_the_traceback_of_a_scan_that_it_leaves_out(tmp_path, monkeypatch):
+    def stumbles(*_, name="Doe^Jane"):
+        raise IndexError(name)
+
+    monkeypatch.setattr(import_module("cictm_training.preparation.prepare"), "read_image", stumbles)
+    (tmp_path / "scans.csv").write_text("image\nscan.nii\n")
+    options = ["--scans", str(tmp_path / "scans.csv"), "--output", str(tmp_path / "prepared"), "--verbose"]
+    output = CliRunner().invoke(app, ["prepare", *options]).output
+    assert "in stumbles" in output
+    assert "IndexError at test_cli.py" in output
+    assert "Doe" not in output

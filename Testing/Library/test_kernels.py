@@ -9,6 +9,7 @@ from cictm import kernels, threads
 from cictm.geometry.affines import affine
 from cictm.kernels import torch_forms as reference
 from synthetic import rotation
+from tensor_memory import PeakMemory
 
 
 def smooth_noise(random, channels, shape, sigma=2.0):
@@ -16,9 +17,9 @@ def smooth_noise(random, channels, shape, sigma=2.0):
     return torch.tensor(noise / noise.std(), dtype=torch.float32)
 
 
-def every_primitive(seed):
+def every_primitive(seed, cells=None):
     random = np.random.default_rng(seed)
-    cells = tuple(random.integers(3, 12, 3).tolist())
+    cells = cells or tuple(random.integers(3, 12, 3).tolist())
     shape = tuple(2 * size for size in cells)
     a, b = (0.5 + 0.2 * smooth_noise(random, 1, shape, 1.0) for _ in range(2))
     holed = a.masked_fill(smooth_noise(random, 1, shape) > 1, torch.nan)
@@ -59,10 +60,11 @@ def test_numba_and_torch_forms_agree(seed, torch_forms):
 
 
 def test_the_number_of_threads_changes_nothing():
+    cells = (25, 4, 5)  # enough slices for three slabs
     with threads.limited_to(1):
-        alone = every_primitive(0)
+        alone = every_primitive(0, cells)
     with threads.limited_to(3):
-        assert all(torch.equal(alone[name], result) for name, result in every_primitive(0).items())
+        assert all(torch.equal(alone[name], result) for name, result in every_primitive(0, cells).items())
 
 
 @pytest.mark.parametrize("sigma", [0.3, 0.63, 1.0, 3.4])
@@ -144,3 +146,33 @@ def test_a_fold_that_central_differences_miss_is_found():
     assert central.min() > 0
     assert smallest.min() == pytest.approx(-0.5)
     assert folded.sum() > 0
+
+
+@pytest.mark.parametrize("on_torch", [False, True])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_vector_that_is_not_finite_is_a_fold(value, on_torch, torch_forms):
+    if on_torch:
+        torch_forms()
+    field = torch.zeros(3, 7, 7, 30)
+    field[1, 3, 3, 12] = value
+    ratios = kernels.jacobians(torch.empty_like(field), field, np.eye(3))
+    assert ratios.isfinite().all()
+    assert ratios[:, 3, 3, 12].tolist() == pytest.approx([-1, -1, 1])
+    assert (ratios[1] <= 0).sum() == 13  # the voxel, and the twelve whose tetrahedra reach it
+
+
+@pytest.mark.parametrize("slices", [1, 2, 4])
+def test_the_fold_test_has_no_seams_between_its_slabs(slices, torch_forms, monkeypatch):
+    field = 3 * smooth_noise(np.random.default_rng(0), 3, (9, 6, 7))
+    unit = rotation(10, 20, 30) * [1.0, -2.0, 0.7]
+    by_numba = kernels.jacobians(torch.empty_like(field), field, unit)
+    torch_forms()
+    monkeypatch.setattr(reference, "_VOXELS_PER_SLAB", slices * 6 * 7)
+    torch.testing.assert_close(kernels.jacobians(torch.empty_like(field), field, unit), by_numba, atol=1e-4, rtol=1e-4)
+
+
+def test_the_fold_test_of_a_large_head_needs_little_of_a_gpus_memory():
+    field = torch.empty(3, 256, 256, 256, device="meta")
+    with PeakMemory() as memory:
+        kernels.jacobians(torch.empty_like(field), field, np.eye(3))
+    assert field.nbytes < memory.peak < 0.7e9

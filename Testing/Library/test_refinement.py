@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 
 import synthetic
-from cictm import resources
+from cictm import InputError, resources
 from cictm.files import itk
 from cictm.files.reading import read_image
 from cictm.geometry import Frames, Grid, Volume
@@ -101,3 +101,10 @@ def test_another_scanners_gain_and_shading_are_not_taken_for_anatomy(pyramids):
     shading = 0.6 * torch.linspace(0.85, 1.15, image.grid.shape[2])
     other = Pyramid.of(Volume(image.data * shading, image.grid), image.array > 0)
     assert refine(pyramids[0], other, SAME, REGION).data.abs().mean() < 0.1
+
+
+def test_a_field_with_nan_never_becomes_a_transform():
+    field = Volume(torch.zeros(3, 8, 8, 8), Grid.centred([0, 0, 0], [8, 8, 8], 2))
+    field.data[0, 4, 4, 4] = torch.nan
+    with pytest.raises(InputError, match="not numbers"):
+        both_directions(field, SAME, field.grid, field.grid)

@@ -1,5 +1,6 @@
 """Sizing the workers, what one task's fault costs, and the time left."""
 
+import logging
 import os
 import socket
 from types import SimpleNamespace
@@ -9,15 +10,16 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 
-from cictm import InputError
+from cictm import InputError, devices
 from cictm.errors import RunError
 from cictm.geometry import Grid
 from cictm.progress import TimeLeft
 from cictm.studies import capacity, workers
 from cictm.studies.capacity import Crew
 from cictm.studies.workers import Problem, working
+from pretend_cuda import OLD_DRIVER, pretend_cuda
 
 
 @pytest.mark.parametrize(
@@ -32,13 +34,79 @@ from cictm.studies.workers import Problem, working
         (100, 900, None, {}, (2, 8)),
     ],
 )
+@pytest.mark.usefixtures("a_large_machine")
 def test_the_workers_fit_the_job(monkeypatch, tasks, side, threads, granted, crew):
     monkeypatch.setattr(os, "environ", granted)
+    assert capacity.crew_for(tasks, [Grid((side,) * 3, np.eye(4))], threads, "cpu") == crew
+
+
+@pytest.fixture
+def a_large_machine(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     monkeypatch.setattr(dask.system, "cpu_count", lambda: 32)
     monkeypatch.setattr(capacity.distributed.system, "memory_limit", lambda: 64e9)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=60e9))
-    assert capacity.crew_for(tasks, [Grid((side,) * 3, np.eye(4))], threads, "cpu") == crew
+
+
+@pytest.mark.parametrize(("gigabytes", "count"), [([2], 1), ([4], 1), ([8], 2), ([80], 4), ([24, 24], 8), ([24, 4], 2)])
+@pytest.mark.usefixtures("a_large_machine")
+def test_the_workers_fit_the_memory_of_the_cards(monkeypatch, gigabytes, count):
+    pretend_cuda(monkeypatch, gigabytes)
+    assert capacity.crew_for(100, [], None, "auto").workers == count
+
+
+@pytest.fixture(scope="module")
+def workers_in_this_process():
+    """Its address. They see what a test has patched. The second is named as a cluster's own scripts name them."""
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **options) as cluster:
+        cluster.worker_spec.update({0: cluster.new_spec, "SLURMCluster-1": cluster.new_spec})
+        cluster.scale(2)
+        cluster.wait_for_workers(2)
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize("wanted", ["cpu", "auto"])
+def test_two_cards_with_an_old_driver_cost_no_scan(workers_in_this_process, monkeypatch, wanted):
+    pretend_cuda(monkeypatch, [8, 8], driver_error=OLD_DRIVER)
+    with working(workers_in_this_process, Crew(1, 1)) as crew:
+        outcomes = dict(crew.each(lambda _: devices.choose_device(wanted)[0].type, range(4)))
+    assert list(outcomes.values()) == ["cpu"] * 4
+
+
+def test_a_schedulers_workers_each_keep_a_card_of_their_own(workers_in_this_process, monkeypatch):
+    pretend_cuda(monkeypatch, [8, 8])
+    with working(workers_in_this_process, Crew(1, 1)) as crew:
+        used = dict(crew.each(lambda _: (get_worker().address, devices.choose_device("auto")[1]), range(12)))
+    assert sorted(card for _address, card in set(used.values())) == ["Card 0", "Card 1"]
+
+
+def test_workers_are_numbered_on_each_machine_and_a_new_one_fills_the_gap():
+    earlier = {"tcp://a:5": 0, "tcp://a:6": 1}
+    ranks = workers._local_ranks(["tcp://a:6", "tcp://a:7", "tcp://a:8", "tcp://b:5"], earlier)
+    assert ranks == {"tcp://a:6": 1, "tcp://a:7": 0, "tcp://a:8": 2, "tcp://b:5": 0}
+
+
+def test_a_workers_traceback_reaches_the_callers_log_without_its_message(a_scheduler, caplog):
+    def reads_a_header(name):
+        raise KeyError(name)
+
+    with caplog.at_level(logging.DEBUG, "cictm"), working(a_scheduler, Crew(1, 1)) as crew:
+        ((_, problem),) = crew.each(reads_a_header, ["Doe^Jane"])
+    assert "in reads_a_header" in caplog.text
+    assert "KeyError at test_workers.py" in problem.reason
+    assert "Doe" not in caplog.text + problem.reason
+
+
+def test_a_study_says_once_that_its_workers_fell_back_to_the_cpu(a_scheduler, caplog):
+    def too_large(device):
+        if device.type != "cpu":
+            raise torch.cuda.OutOfMemoryError
+
+    with working(a_scheduler, Crew(1, 1)) as crew:
+        list(crew.each(lambda _: devices.on_device_or_cpu(too_large, torch.device("meta"), "a card"), range(3)))
+    assert caplog.messages.count("Falling back to the CPU: the GPU ran out of memory.") == 1
 
 
 def test_a_task_that_raises_or_kills_its_worker_costs_only_itself():

@@ -75,6 +75,10 @@ Scheduler = Annotated[
         rich_help_panel=ADVANCED,
     ),
 ]
+Verbose = Annotated[
+    bool,
+    typer.Option("--verbose", help="Also show the traceback of an unexpected error.", rich_help_panel=ADVANCED),
+]
 
 
 def mask_option(role: str, *spellings: str) -> Any:

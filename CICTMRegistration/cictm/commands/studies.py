@@ -84,6 +84,9 @@ def cohort(
         typer.echo(f"{member.verdict}: {member.entry.name!r}. {' '.join(member.reasons)}")
     counts = Counter(member.verdict for member in done.members)
     typer.echo(f"In all: {', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}.")
+    reports = [member.report for member in done.members[shard_rows(shard)] if member.report]
+    for (kind, note), count in Counter((each["device"], each["device_note"]) for each in reports).most_common():
+        typer.echo(f"{count} ran on {kind} ({note}).")
     typer.echo(f"Look through gallery.html in {typer.format_filename(output)}")
     if failed:
         raise typer.Exit(FAILED)

@@ -12,8 +12,9 @@ from typing import Any
 import typer
 from rich.console import Console
 
-from cictm.errors import InputError, RunError
+from cictm.errors import InputError, RunError, is_out_of_memory, log_traceback
 from cictm.headlines import HEADLINES
+from cictm.log import logging_to
 from cictm.progress import Counter, Progress, TimeLeft
 
 REFUSED, FAILED = 2, 3
@@ -21,6 +22,7 @@ STOPPED = "Stopped. No partial result was written."
 RESUMABLE = "Stopped. Give the same command again to go on."
 MOST_LISTED = 20  # scans or people; the files name them all
 _SECONDS_BETWEEN_LINES = 20
+_log = logging.getLogger("cictm")
 
 
 class _Echo(logging.Handler):
@@ -35,29 +37,56 @@ _ECHO = _Echo()
 
 
 @contextmanager
-def running_a_command(when_stopped: str) -> Iterator[None]:
-    """End with one line and an exit status if the block is refused, cannot go on, or is interrupted."""
+def running_a_command(when_stopped: str, *, reads_headers: bool = True) -> Iterator[None]:
+    """Show the log, and end with one line and an exit status if the block is refused, fails or is interrupted.
+
+    `reads_headers` is as in `errors_in_one_line`.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl+C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a folder's name may not fit the console's encoding
-    logging.getLogger("cictm").addHandler(_ECHO)
-    logging.getLogger("cictm").setLevel(logging.INFO)
+    with showing_log(verbose=_log.level == logging.DEBUG), errors_in_one_line(reads_headers=reads_headers):
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise RunError(when_stopped) from None
+
+
+@contextmanager
+def showing_log(*, verbose: bool) -> Iterator[None]:
+    """Print what the library logs in the block; its tracebacks only if `verbose`."""
+    with logging_to(_ECHO, logging.DEBUG if verbose else logging.INFO):
+        yield
+
+
+@contextmanager
+def errors_in_one_line(*, reads_headers: bool = True) -> Iterator[None]:
+    """Turn an error into one line and an exit status, and log its traceback unless it is a refusal.
+
+    If the block `reads_headers` of scans, an unexpected error's message might quote one, and is not shown.
+    """
     try:
         yield
-    except InputError as error:
-        message, status = str(error), REFUSED
-    except RunError as error:
-        message, status = str(error), 1
-    except OSError as error:
-        message, status = f"The results could not be written: {error.strerror or error}.", 1
-    except MemoryError:
-        message, status = "There is not enough memory for these scans.", 1
-    except KeyboardInterrupt:
-        message, status = when_stopped, 1
-    else:
-        return
-    typer.echo(f"cictm: {message}", err=True)
-    raise typer.Exit(status)
+    except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):  # typer ends these itself
+        raise
+    except Exception as error:
+        typer.echo(f"cictm: {_explained(error, reads_headers)}", err=True)
+        raise typer.Exit(REFUSED if isinstance(error, InputError) else 1) from None
+
+
+def _explained(error: Exception, reads_headers: bool) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    place = log_traceback(error, with_messages=not reads_headers)
+    if isinstance(error, RunError):
+        return str(error)
+    if is_out_of_memory(error):
+        return "There is not enough memory for these scans."
+    if isinstance(error, OSError) and error.strerror:
+        path = error.filename2 or error.filename
+        what = repr(str(path)) if path else "A file"
+        return f"{what} could not be read or written: {error.strerror}."
+    return f"An unexpected error ended the command ({place}). Please report it with the traceback that --verbose shows."
 
 
 def show_verdict(report: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ import numpy as np
 from cictm.kernels.compiling import Array, kernel
 
 ZERO, ONE, EIGHT, TWELVE = np.float32(0), np.float32(1), np.float32(8), np.float32(12)
+INFINITY = np.float32(np.inf)
 Vector = tuple[np.float32, np.float32, np.float32]
 
 # Steps (x, y, z) from a voxel to the twelve neighbours that its tetrahedra reach.
@@ -121,6 +122,7 @@ def jacobians(start: int, stop: int, out: Array, field: Array, unit: Array, volu
                 central = ONE / EIGHT if number < 8 else ZERO  # the mean of the corner determinants is the central one
                 for x in range(inner):
                     ratio = normalise * _determinant(_vector(edges, i, x), _vector(edges, j, x), _vector(edges, k, x))
+                    ratio = ratio if abs(ratio) < INFINITY else -ONE  # false for NaN too
                     ratios[0, x] += central * ratio
                     ratios[1, x] = min(ratios[1, x], ratio)
                     ratios[2, x] += weight * max(-ratio, ZERO)

@@ -173,7 +173,7 @@ def jacobians(out: Tensor, field: Tensor, unit: np.ndarray) -> Tensor:
     The columns of `unit` (3×3) are the steps of one voxel along x, y and z, in the field's units.
     The channels are the central-difference determinant, the smallest ratio among the ten tetrahedra at the
     voxel (Liu et al. 2024; a fold is one that is not positive), and the folded volume in voxels.
-    The outermost voxels get 1, 1 and 0.
+    A tetrahedron with NaN or infinity at a corner is folded, with a ratio of −1. The outermost voxels get 1, 1 and 0.
     """
     return _run(numba_fields.jacobians, torch_forms.jacobians, out, field, unit, np.linalg.det(unit))
 

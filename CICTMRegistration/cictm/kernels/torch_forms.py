@@ -16,6 +16,8 @@ from cictm.kernels.numba_fields import NEIGHBOURS, TETRAHEDRA
 
 Shape = Sequence[int]
 
+_VOXELS_PER_SLAB = 2**20  # the fold test holds about 60 numbers for each
+
 
 def _times(matrix: np.ndarray, vectors: Sequence[Tensor] | Tensor) -> Tensor:
     """matrix·vector at each voxel. The matrix goes in as plain numbers, so nothing is copied to the device."""
@@ -163,7 +165,19 @@ def determinant(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) + a[2] * (b[0] * c[1] - b[1] * c[0])
 
 
-def jacobians(_shape: Shape, field: Tensor, unit: np.ndarray, volume: float) -> Tensor:
+def jacobians(shape: Shape, field: Tensor, unit: np.ndarray, volume: float) -> Tensor:
+    depth, height, width = shape
+    result = field.new_ones(3, *shape)
+    result[2] = 0
+    slices = max(_VOXELS_PER_SLAB // (height * width), 1)
+    for start in range(1, depth - 1, slices):
+        stop = min(start + slices, depth - 1)
+        result[:, start:stop, 1:-1, 1:-1] = _inner_jacobians(field[:, start - 1 : stop + 1], unit, volume)
+    return result
+
+
+def _inner_jacobians(field: Tensor, unit: np.ndarray, volume: float) -> Tensor:
+    """`jacobians` of all voxels but the outermost."""
     here = _shifted(field, (0, 0, 0))
     edges = [
         torch.stack(
@@ -171,8 +185,10 @@ def jacobians(_shape: Shape, field: Tensor, unit: np.ndarray, volume: float) -> 
         )
         for step in NEIGHBOURS
     ]
-    ratios = [determinant(edges[i], edges[j], edges[k]) / float(volume * size) for i, j, k, size in TETRAHEDRA]
+    ratios = torch.stack(
+        [determinant(edges[i], edges[j], edges[k]) / float(volume * size) for i, j, k, size in TETRAHEDRA]
+    )
+    del edges
+    ratios = torch.where(ratios.isfinite(), ratios, -1.0)
     folded = [F.relu(-ratio) * abs(size) / 12 for ratio, size in zip(ratios, TETRAHEDRA[:, 3].tolist(), strict=True)]
-    stacked = torch.stack(ratios)
-    kept = F.pad(torch.stack([stacked[:8].mean(dim=0), stacked.amin(dim=0)]), [1] * 6, value=1)
-    return torch.cat([kept, F.pad(torch.stack(folded).sum(dim=0, keepdim=True), [1] * 6)])
+    return torch.stack([ratios[:8].mean(dim=0), ratios.amin(dim=0), torch.stack(folded).sum(dim=0)])

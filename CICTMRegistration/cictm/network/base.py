@@ -1,12 +1,15 @@
 """What networks have in common."""
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from cictm.devices import report_float32_fallback
+from cictm.errors import NotFiniteError
 from cictm.network.config import Box
 
 N = TypeVar("N", bound="Network")
@@ -30,6 +33,29 @@ class Network(nn.Module):
 def mixed_precision(device: torch.device) -> AbstractContextManager:
     """Half precision for predictions on a GPU. Many CPUs would only be slower with it."""
     return torch.autocast("cuda", torch.float16) if device.type == "cuda" else nullcontext()
+
+
+def infer(forward: Callable[[], Tensor], device: torch.device) -> Tensor:
+    """What `forward` computes with a network on `device`, without gradients, as float32 with no NaN or infinity.
+
+    It runs in `mixed_precision`, and again in float32 if that overflows or the card mishandles it, as GTX 16xx do.
+
+    Raises:
+        NotFiniteError: If float32 does not help.
+    """
+    with torch.no_grad():
+        with mixed_precision(device) as half_precision:
+            output = forward()
+        if half_precision and not _is_finite(output):
+            report_float32_fallback()
+            output = forward()
+    if not _is_finite(output):
+        raise NotFiniteError("The network gave values that are not numbers; choose other weights, or none.")
+    return output.float()
+
+
+def _is_finite(values: Tensor) -> bool:
+    return values.is_meta or bool(values.isfinite().all())  # a meta tensor has only a shape
 
 
 class FieldNetwork(Network):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cictm.geometry import Frames, Grid, Volume
-from cictm.network.base import FieldNetwork, mixed_precision
+from cictm.network.base import FieldNetwork, infer
 from cictm.network.config import BOX_CENTRE_LPS, Box
 from cictm.similarity import Pyramid
 
@@ -36,7 +36,6 @@ def predict(network: FieldNetwork, fixed: Pyramid, moving: Pyramid, frames: Fram
     """Both input orders, on the device that holds the pyramids and the network."""
     config = network.config
     images = network_input(fixed, moving, frames, config)
-    with torch.no_grad(), mixed_precision(images[0].device):
-        fields = network.both_orders(*images)
+    fields = infer(lambda: torch.stack(network.both_orders(*images)), images[0].device)
     grid = network_grid(config).with_spacing(config.box_mm[0] / fields[0].shape[-1])
-    return Prediction(*(Volume(field.float() * config.spacing_mm, grid) for field in fields))
+    return Prediction(*(Volume(field * config.spacing_mm, grid) for field in fields))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cictm import kernels
+from cictm.errors import NotFiniteError
 from cictm.geometry import Frames, Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import move
 from cictm.geometry.halfway import across
@@ -32,7 +33,12 @@ def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_l
 
     `field` is a halfway field in mm, on a grid along the world's axes. A few folds are untangled where they are. If
     there are many, or they resist, the field is relaxed further and solved again, which keeps the inverse true.
+
+    Raises:
+        NotFiniteError: If the field holds NaN or infinity, which no repair would remove.
     """
+    if not field.data.isfinite().all():
+        raise NotFiniteError("The warp between these scans has values that are not numbers; try the method affine.")
     field, repairs = _tapered(field), 0
     for onset in _ONSETS:
         _relax(field, onset)

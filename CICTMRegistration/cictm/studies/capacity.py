@@ -20,7 +20,8 @@ from cictm.geometry import Grid
 # The cores that SLURM, PBS, Grid Engine and LSF have granted. Not every cluster enforces them.
 _GRANTED_CORES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC")
 _BYTES_PER_WORKER, _BYTES_PER_VOXEL = 2.2e9, 32
-_WORKERS_PER_GPU = 4  # reading, masking and writing keep a GPU waiting
+_MOST_WORKERS_PER_GPU = 4  # reading, masking and writing keep a GPU waiting
+_GPU_BYTES_PER_WORKER = 3e9  # about 2e9 of tensors while inverting; the rest is for CUDA itself and torch's cache
 _SAMPLED = 16
 
 
@@ -49,9 +50,17 @@ def crew_for(tasks: int, grids: Iterable[Grid], threads: int | None, device: str
     each = _BYTES_PER_WORKER + _BYTES_PER_VOXEL * max((np.prod(grid.shape) for grid in grids), default=0)
     most = [cores, tasks, int(_granted_memory() // each)]
     if choose_device(device)[0].type == "cuda":
-        most.append(_WORKERS_PER_GPU * torch.cuda.device_count())
+        most.append(_workers_on_gpus())
     workers = max(min(most), 1)
     return Crew(workers, cores // workers)
+
+
+def _workers_on_gpus() -> int:
+    """How many workers the GPUs can serve. They are dealt out evenly, so the smallest card decides."""
+    cards = torch.cuda.device_count()
+    smallest = min(torch.cuda.get_device_properties(card).total_memory for card in range(cards))
+    fitting = int(smallest // _GPU_BYTES_PER_WORKER)
+    return cards * min(max(fitting, 1), _MOST_WORKERS_PER_GPU)
 
 
 def _granted_cores() -> int:

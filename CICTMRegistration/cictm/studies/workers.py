@@ -6,21 +6,23 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from logging.handlers import BufferingHandler
 from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import dask
-import torch
 from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
 from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
+from distributed.comm import CommClosedError, get_address_host
 
 from cictm import threads as thread_owner
-from cictm.errors import InputError, RunError
+from cictm.devices import as_local_rank
+from cictm.errors import InputError, RunError, why_scan_failed
+from cictm.log import logging_to
 from cictm.studies.capacity import Crew
 
 Item = TypeVar("Item")
@@ -44,16 +46,26 @@ class Problem(NamedTuple):
     reason: str
 
 
+class _Reply(NamedTuple):
+    """What a task made of its item, and the level and text of each line that it logged."""
+
+    outcome: Any
+    logged: list[tuple[int, str]]
+
+
 class Workers:
     """Get one from `working`."""
 
     def __init__(self, client: Client, threads: int | None) -> None:
         self._client, self._threads = client, threads
+        self._ranks: dict[str, int] = {}
+        self._said: set[str] = set()
 
     def each(self, task: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[tuple[int, Outcome | Problem]]:
         """Each item's index and what `task` made of it, as they finish. Both are pickled, so paths must be absolute.
 
         A `RunError` or an `OSError` in a task, as from a full disk, ends the run. Any other error is a `Problem`.
+        What tasks log is logged here too: every traceback, and each other line once.
         """
         suspects = []
         for index, outcome in self._run(task, dict(enumerate(items))):
@@ -72,31 +84,51 @@ class Workers:
         staffed = time.monotonic()
         try:
             while waiting or running:
-                if slots := sum(self._client.nthreads().values()):
+                threads_by_address = self._client.nthreads()
+                self._ranks = _local_ranks(threads_by_address, self._ranks)
+                if slots := sum(threads_by_address.values()):
                     staffed = time.monotonic()
                 elif time.monotonic() - staffed > 60 * _MINUTES_WITHOUT_WORKERS:
                     raise RunError(f"There has been no worker for {_MINUTES_WITHOUT_WORKERS} minutes.")
                 while waiting and len(running) < 2 * max(slots, 1):
                     index = waiting.popleft()
-                    future = self._client.submit(_Attempt(task, items[index], self._threads), pure=False)
+                    future = self._client.submit(_Attempt(task, items[index], self._threads, self._ranks), pure=False)
                     running[future] = index
                     future.add_done_callback(finished.put)
                 with suppress(Empty):
                     future = finished.get(timeout=_POLL_SECONDS)
-                    yield running.pop(future), _outcome_of(future)
+                    reply = _reply_of(future)
+                    self._relay(reply.logged)
+                    yield running.pop(future), reply.outcome
         except (CancelledError, CommClosedError, ClosedClientError):
             raise RunError("The scheduler was lost. Give the same command again to go on.") from None
 
+    def _relay(self, logged: list[tuple[int, str]]) -> None:
+        for level, text in logged:
+            if level == logging.DEBUG or text not in self._said:
+                _log.log(level, text)
+            self._said.add(text)
 
-def _outcome_of(future: Future) -> Any:
+
+def _local_ranks(addresses: Collection[str], earlier: Mapping[str, int]) -> dict[str, int]:
+    """Number the workers of each machine from 0. Each keeps its `earlier` number, and so its GPU."""
+    ranks = {address: rank for address, rank in earlier.items() if address in addresses}
+    for address in sorted(set(addresses) - set(ranks)):
+        host = get_address_host(address)
+        taken = {rank for other, rank in ranks.items() if get_address_host(other) == host}
+        ranks[address] = min(set(range(len(taken) + 1)) - taken)
+    return ranks
+
+
+def _reply_of(future: Future) -> _Reply:
     try:
         return future.result()
     except KilledWorker as death:
-        return death
+        return _Reply(death, [])
     except RunError:
         raise
-    except (ImportError, RuntimeError):  # the task itself lets none through, so it could not be unpickled
-        raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from None
+    except (ImportError, RuntimeError) as error:  # the task itself lets none through, so it could not be unpickled
+        raise RunError("The scheduler or a worker lacks this version of CICTM; install it there.") from error
     finally:
         future.release()
 
@@ -104,24 +136,29 @@ def _outcome_of(future: Future) -> Any:
 class _Attempt:
     """Not a tuple or a partial, whose content dask would search for its own keys, and write into its logs."""
 
-    def __init__(self, task: Callable[[Any], Any], item: Any, threads: int | None) -> None:
-        self._task, self._item, self._threads = task, item, threads
+    def __init__(self, task: Callable[[Any], Any], item: Any, threads: int | None, ranks: Mapping[str, int]) -> None:
+        self._task = task
+        self._item = item
+        self._threads = threads
+        self._ranks = ranks
 
-    def __call__(self) -> Any:
+    def __call__(self) -> _Reply:
         worker = get_worker()
-        with _ONE_TASK_AT_A_TIME, thread_owner.limited_to(self._threads or worker.state.nthreads):
+        rank = self._ranks.get(worker.address, os.getpid())  # one that has only just joined takes any card
+        recorder = BufferingHandler(sys.maxsize)
+        with (
+            _ONE_TASK_AT_A_TIME,
+            thread_owner.limited_to(self._threads or worker.state.nthreads),
+            as_local_rank(rank),
+            logging_to(recorder, logging.DEBUG),
+        ):
             try:
-                if isinstance(worker.name, int) and torch.cuda.device_count() > 1:
-                    torch.cuda.set_device(worker.name % torch.cuda.device_count())
-                return self._task(self._item)
-            except InputError as error:
-                return Problem(str(error))
-            except MemoryError:
-                return Problem("There is not enough memory for this scan.")
+                outcome = self._task(self._item)
             except (RunError, OSError):
                 raise
             except Exception as error:  # whatever one odd scan provokes must not cost the hours that the others take
-                return Problem(f"The scan could not be processed ({type(error).__name__}).")
+                outcome = Problem(why_scan_failed(error))
+        return _Reply(outcome, [(record.levelno, record.getMessage()) for record in recorder.buffer])
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import numpy as np
 
 from cictm import resources
 from cictm import threads as thread_owner
-from cictm.errors import InputError
+from cictm.errors import InputError, why_scan_failed
 from cictm.files import outputs
 from cictm.files.paths import as_path
 from cictm.files.reading import read_image
@@ -108,12 +108,10 @@ def _attempt(entry: Entry, folder: Path, locks: dict[str, threading.Lock]) -> _D
         image = read_image(entry.image, "scan")
         key = _prepare_one(entry, image, folder, locks)
         return _Done(replace(record, key=key), hashlib.sha256(image.array.data).digest())
-    except InputError as error:
-        return _Done(replace(record, problem=str(error)))
     except OSError:  # a full disk is not this scan's fault
         raise
     except Exception as error:  # whatever one odd scan provokes must not cost the hours that the others took
-        return _Done(replace(record, problem=f"The scan could not be preprocessed ({type(error).__name__})."))
+        return _Done(replace(record, problem=why_scan_failed(error)))
 
 
 def _prepare_one(entry: Entry, image: Volume, folder: Path, locks: dict[str, threading.Lock]) -> str:
