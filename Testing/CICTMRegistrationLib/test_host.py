@@ -15,7 +15,7 @@ from SlicerHost.desktop import SUBMODULES
 from SlicerHost.installers import Installers
 
 PROJECT = Path(__file__).resolve().parents[2]
-INDEX = PROJECT.parent / "shared/notes/slicer_api.txt"
+INDEX = PROJECT / "Testing/SlicerHost/slicer_api.txt"
 
 
 class Index:
@@ -41,8 +41,6 @@ class Index:
 
 @pytest.fixture(scope="module")
 def index():
-    if not INDEX.exists():
-        pytest.skip("the index of desktop Slicer's API, ../shared/notes/slicer_api.txt, is not beside this checkout")
     return Index(INDEX.read_text(encoding="utf-8"))
 
 
