@@ -29,13 +29,13 @@ class CICTMRegistration(ScriptedLoadableModule):
         parent.acknowledgementText = _(
             "The demo scans are the MNI152NLin2009aSym template and Colin27. The file NOTICE gives their credits."
         )
-        slicer.app.connect("startupCompleted()", _registerLayouts)
+        slicer.app.connect("startupCompleted()", _startLayouts)
 
 
-def _registerLayouts() -> None:
+def _startLayouts() -> None:
     from CICTMRegistrationLib.Scene import Layouts
 
-    Layouts.register()
+    Layouts.start()
 
 
 class CICTMRegistrationWidget(ScriptedLoadableModuleWidget):

@@ -29,17 +29,19 @@ def save(pixels, name):
     Image.fromarray(pixels).save(PICTURES / f"{name}.png", optimize=True)
 
 
-def draw(view, width, height):
-    view.size = width, height
-    view.reset()
-    view.logic.FitSliceToBackground()
-    return view.picture()
+def fourUp(desktop, width, height):
+    """Pictures of the axial and the coronal view, at this size each."""
+    desktop.screen.viewport.setFixedSize(2 * width, 2 * height)
+    views = desktop.views[:2]
+    for view in views:
+        view.logic.FitSliceToBackground()
+    return [view.picture() for view in views]
 
 
 def panelAndViews(desktop, module):
     QtTest.QTest.qWait(100)
     panel = pixelsOf(module.window.grab().toImage())[: module["notice"].geometry().bottom() + 20, :, :3]
-    views = np.vstack([draw(view, 460, len(panel) // 2) for view in desktop.views[:2]])
+    views = np.vstack(fourUp(desktop, 460, len(panel) // 2))
     return np.hstack([panel[: len(views)], views])
 
 
@@ -69,13 +71,11 @@ def main():
 
         def show(name):
             module.click(name)
-            return draw(desktop.views[0], 400, 340)
+            return fourUp(desktop, 400, 340)[0]
 
         save(np.vstack([np.hstack(list(map(show, row))) for row in GALLERY]), "views")
+        desktop.screen.viewport.setFixedSize(1500, 420)
         module.click("side_by_side")
-        for view in desktop.views:
-            draw(view, 300, 420)
-        module.click("side_by_side")  # which fits the brain to views of that size
         save(np.hstack([view.picture() for view in desktop.views]), "side-by-side")
 
         desktop.closeScene()

@@ -42,7 +42,7 @@ def desktop(host, temporary, escaped):
     host.questions, host.agrees, host.folder, host.openedModule = [], True, "", None
     slicer.app.extensionsManagerModel().installedExtensions.clear()
     yield host
-    host.closeScene()
+    host.restart()
     if escaped:
         raise escaped[0]
     assert not list(temporary.iterdir())

@@ -70,6 +70,11 @@ def test_segments_keep_their_names_colours_and_overlaps(module, carry, reopen, w
     assert copy.GetSegmentation().GetNthSegment(1).GetColor() == (0.25, 0.5, 0.75)
 
 
+def test_a_carried_segmentation_lists_its_segments_in_the_data_module(desktop, carry):
+    node = scans.addSegmentation("drawn", core=scans.ball(OWN_GRID, 0, 6), rim=scans.ball(OWN_GRID, (12, 0, 0), 5))
+    assert desktop.segmentRows[carry(node)] == ["core", "rim"]
+
+
 def test_labels_that_do_not_survive_are_counted(module, carry):
     wide = scans.obliqueGrid((90, 20, 20), (2.0, 2.0, 2.0), (0, 0, 0))
     carry(scans.addSegmentation("drawn", near=scans.ball(wide, 0, 8), far=scans.ball(wide, (80, 0, 0), 8)))

@@ -133,6 +133,23 @@ def test_the_pytorch_extension_is_offered(desktop, module, installers, register,
     assert words in module.text("status")
     assert slicer.app.extensionsManagerModel().installedExtensions == installed
     assert installers.calls == []
+    assert len(desktop.questions) == 1
+
+
+def test_a_failed_download_of_the_extension_does_not_count_as_installed(module, installers, register, monkeypatch):
+    monkeypatch.delitem(sys.modules, "PyTorchUtils")
+    monkeypatch.setattr(slicer.app.extensionsManagerModel(), "_downloadSucceeds", False)
+    assert register() is None
+    assert "Install it in View > Extensions Manager" in module.text("status")
+
+
+@pytest.mark.parametrize("present", [{}, AVAILABLE])
+def test_an_older_slicer_is_refused_before_anything_is_installed(module, installers, register, monkeypatch, present):
+    installers.versions.update(present)
+    monkeypatch.setattr(slicer.app, "minorVersion", 10)
+    assert register() is None
+    assert "needs Slicer 5.12" in module.text("status")
+    assert installers.calls == []
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="Slicer 5.12 has NumPy 2")

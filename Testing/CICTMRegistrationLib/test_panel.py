@@ -160,6 +160,22 @@ def test_advanced_choices_reach_the_worker_and_survive_saving(module, pair, scri
     assert module["advanced"].text() == "Advanced"
 
 
+@pytest.mark.parametrize(("typed", "title"), [("", "Advanced"), ("none", "Advanced (1 changed)")])
+def test_weights_that_are_cleared_or_none_stay_so(module, reopen, typed, title):
+    module.type("weights", "mine.safetensors")
+    module.type("weights", typed)
+    assert module["advanced"].text() == title
+    reopen()
+    assert module["weights"].currentPath == typed
+
+
+def test_restored_defaults_stay_restored(module, pair, reopen):
+    chooseAdvanced(module)
+    module.click("reset")
+    reopen()
+    assert module["advanced"].text() == "Advanced"
+
+
 def test_a_new_scene_starts_from_the_defaults(desktop, module, pair):
     chooseAdvanced(module)
     desktop.closeScene()

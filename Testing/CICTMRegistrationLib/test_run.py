@@ -166,6 +166,19 @@ def test_an_unused_nvidia_card_is_explained(module, pair, script, register, unus
     assert words in module.text("deviceInUse")
 
 
+def test_a_large_answer_does_not_wait_in_the_pipe(pair, script, register, monkeypatch):
+    """The desktop's Python reads the pipe only during callbacks, and on Windows a pipe holds 4096 bytes."""
+    launch, lines = slicer.util.launchConsoleProcess, []
+
+    def launchAndListen(*arguments, logCallback, **options):
+        return launch(*arguments, logCallback=lambda line: (lines.append(line), logCallback(line)), **options)
+
+    monkeypatch.setattr(slicer.util, "launchConsoleProcess", launchAndListen)
+    script(notes=["é" * 10_000])
+    assert register().report["notes"] == ["é" * 10_000]
+    assert sum(map(len, lines)) < 4096
+
+
 def test_temporary_files_hold_no_names(busyWorker, pair, stage):
     files = list((stage / "given").iterdir())
     assert {path.name for path in files} == {"fixed.npy", "moving.npy", "job.json"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import slicer
 from PyQt5 import QtTest
 
@@ -17,6 +18,10 @@ def legendOf(volume):
 
 def opacity(view):
     return view.logic.GetSliceCompositeNode().GetForegroundOpacity()
+
+
+def titles(desktop):
+    return [view.node.GetLayoutLabel() for view in desktop.views]
 
 
 def coloured(view):
@@ -134,6 +139,77 @@ def test_side_by_side_has_five_linked_views_and_gives_the_layout_back(desktop, m
     module.click("outlines")
     module.click("fade")
     assert layout.GetViewArrangement() == layout.SlicerLayoutOneUpRedSliceView
+
+
+@pytest.mark.parametrize("name", ["side_by_side", "outlines"])
+def test_the_first_click_on_a_layout_shows_the_whole_scans_as_the_second_does(desktop, module, result, name):
+    module.click(name)
+    first = [view.node.GetFieldOfView()[:2] for view in desktop.views]
+    assert np.min(first) > 80  # the scans are at least that many mm across
+    module.click(name)
+    np.testing.assert_allclose([view.node.GetFieldOfView()[:2] for view in desktop.views], first)
+
+
+def test_side_by_side_has_a_legend_for_each_map_also_in_a_reopened_scene(desktop, module, result, reopen):
+    def withLegends():
+        return [np.ptp(view.picture()[:250], axis=-1).max() > 100 for view in desktop.views]  # above the brain
+
+    module.click("side_by_side")
+    assert withLegends() == [False, False, False, True, True]
+    reopen()
+    assert withLegends() == [False, False, False, True, True]
+
+
+def test_side_by_side_does_not_link_the_users_views(desktop, module, result):
+    module.click("side_by_side")
+    module.click("fade")
+    for view in desktop.views:
+        assert not view.logic.GetSliceCompositeNode().GetLinkedControl()
+        assert not view.logic.GetSliceCompositeNode().GetHotLinkedControl()
+
+
+@pytest.mark.parametrize(("name", "closes"), [("side_by_side", True), ("outlines", True), ("side_by_side", False)])
+def test_the_next_patient_is_shown_in_the_users_own_layout(desktop, module, result, tmp_path, name, closes):
+    sitk.WriteImage(scans.blob(scans.MOVING_GRID), tmp_path / "next.nrrd")
+    desktop.screen.layout.SetViewArrangement(desktop.screen.layout.SlicerLayoutOneUpRedSliceView)
+    module.click(name)
+    if closes:
+        desktop.closeScene()
+        assert titles(desktop) == ["R"]
+    volume = desktop.load(tmp_path / "next.nrrd")
+    assert titles(desktop) == ["R"]
+    assert desktop.views[0].layers[0] is volume
+
+
+def test_a_slicer_that_was_quit_in_side_by_side_starts_with_four_views(desktop, module):
+    from CICTMRegistrationLib.Scene import Layouts
+
+    desktop.screen.layout.SetViewArrangement(Layouts.SIDE_BY_SIDE)
+    module.source.CICTMRegistration(type(module.declaration)())
+    slicer.app._slots["startupCompleted()"].pop()()
+    assert titles(desktop) == ["R", "G", "Y"]
+
+
+@pytest.mark.parametrize(
+    ("before", "maximised", "name", "expected"),
+    [
+        ("fade", "Red", "outlines", ["Moving"] * 3 + ["Fixed"] * 3),
+        ("outlines", "CICTM_fixedAxial", "outlines", ["Moving"] * 3 + ["Fixed"] * 3),
+        ("side_by_side", "CICTM_moving", "fade", ["R", "G", "Y"]),
+        ("fade", "1", "grid", ["R", "G", "Y"]),
+        ("fade", "Green", "grid", ["G"]),
+    ],
+)
+def test_a_maximised_view_gives_way_unless_it_can_show_what_was_asked(
+    desktop, module, result, before, maximised, name, expected
+):
+    module.click(before)
+    (node,) = (
+        each for each in slicer.util.getNodesByClass("vtkMRMLAbstractViewNode") if each.GetLayoutName() == maximised
+    )
+    desktop.screen.layout.AddMaximizedViewNode(node)
+    module.click(name)
+    assert titles(desktop) == expected
 
 
 def test_a_layout_without_slices_gives_way_to_one_that_shows_the_result(desktop, module, result):

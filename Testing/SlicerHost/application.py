@@ -5,7 +5,10 @@ import os
 import unittest
 from dataclasses import dataclass, field
 
+import slicer
 from PyQt5 import QtCore
+
+from SlicerHost.pythonqt import Strict
 
 
 @dataclass(slots=True)
@@ -26,6 +29,9 @@ class qSlicerLayoutManager:
     def layoutLogic(self):
         return self._screen.layoutLogic
 
+    def viewport(self):
+        return Strict(self._screen.viewport)
+
     def sliceWidget(self, name):
         return qMRMLSliceWidget(self._screen[name].logic)
 
@@ -33,13 +39,20 @@ class qSlicerLayoutManager:
 @dataclass(slots=True)
 class qSlicerExtensionsManagerModel:
     installedExtensions: list = field(default_factory=list)
+    _downloadSucceeds: bool = True
 
     def isExtensionInstalled(self, name, /):
         return name in self.installedExtensions
 
     def installExtensionFromServer(self, name, restart, /):
+        """It asks by itself, and answers True even if the download then fails."""
         assert not restart, "the user would lose unsaved work"
-        self.installedExtensions.append(name)
+        if name in self.installedExtensions:
+            return True
+        if not slicer.util.confirmOkCancelDisplay(f"Install {name}?"):
+            return False
+        if self._downloadSucceeds:
+            self.installedExtensions.append(name)
         return True
 
 
@@ -53,6 +66,8 @@ class qSlicerApplication:
     _layoutManager: qSlicerLayoutManager
     temporaryPath: str = ""
     applicationName: str = "Slicer"
+    majorVersion: int = 5
+    minorVersion: int = 12
     _slots: dict = field(default_factory=lambda: {"startupCompleted()": []})
     _extensions: qSlicerExtensionsManagerModel = field(default_factory=qSlicerExtensionsManagerModel)
 

@@ -14,8 +14,9 @@ import vtk
 from PyQt5 import QtCore, QtGui, QtTest, QtWidgets
 
 from SlicerHost import application, pythonqt
+from SlicerHost.data_module import SegmentRows
 from SlicerHost.launcher import writeLauncher
-from SlicerHost.views import Screen
+from SlicerHost.screen import Screen
 from SlicerHost.widgets import ctkCollapsibleButton, ctkPathLineEdit, qMRMLNodeComboBox
 
 SUBMODULES = {
@@ -49,6 +50,8 @@ class Desktop:
         self._startLogics()
         self.scene.AddNode(slicer.vtkMRMLCrosshairNode())
         self.screen = Screen(self._logic)
+        self.segmentRows = SegmentRows(self.scene)
+        self._declarations = {}
 
         sys.modules["qt"] = pythonqt.qtModule()
         sys.modules["qt"].QFileDialog.getExistingDirectory = lambda _parent, _caption, /: str(self.folder)
@@ -101,13 +104,34 @@ class Desktop:
 
     def closeScene(self):
         self.scene.Clear(False)
-        self.screen.reset()
+
+    def restart(self):
+        """Leave no more than a new Slicer has: an empty scene in four views."""
+        self.closeScene()
+        self.screen.restart()
+
+    def declare(self, source):
+        """Load a module's file, once, as Slicer does while it starts. Gives the module's declaration."""
+        name = source.__name__
+        if name not in self._declarations:
+            self._declarations[name] = application.qSlicerScriptedLoadableModule()
+            getattr(source, name)(self._declarations[name])
+            while waiting := slicer.app._slots["startupCompleted()"]:
+                waiting.pop()()
+        return self._declarations[name]
+
+    def load(self, path):
+        """Add a volume from a file and show it in every view, as Add Data does."""
+        volume = self.logics["Volumes"].AddArchetypeVolume(str(path), path.name.partition(".")[0], 0)
+        self._logic.GetSelectionNode().SetActiveVolumeID(volume.GetID())
+        self._logic.PropagateVolumeSelection()
+        return volume
 
     def reopenScene(self, folder):
-        """Save the scene as a bundle in an empty folder, close it and load it again."""
+        """Save the scene as a bundle in an empty folder, and load it into a new Slicer."""
         self._useCache(folder)
         assert self.scene.WriteToMRB(str(folder / "scene.mrb"))
-        self.closeScene()
+        self.restart()
         self.openScene(folder / "scene.mrb", folder)
 
     def openScene(self, bundle, folder):
@@ -149,10 +173,7 @@ class OpenModule:
 
     def __init__(self, desktop, name="CICTMRegistration"):
         self.source = source = importlib.import_module(name)
-        self.declaration = application.qSlicerScriptedLoadableModule()
-        getattr(source, name)(self.declaration)
-        while waiting := slicer.app._slots["startupCompleted()"]:
-            waiting.pop()()
+        self.declaration = desktop.declare(source)
         self.window = QtWidgets.QWidget()
         QtWidgets.QVBoxLayout(self.window)
         self._widget = getattr(source, f"{name}Widget")(pythonqt.Strict(self.window))
@@ -213,6 +234,13 @@ class OpenModule:
         menu.showPopup()
         menu.view().setCurrentIndex(menu.model().index(index, 0))
         QtTest.QTest.keyClick(menu.view(), QtCore.Qt.Key_Return)
+
+    def type(self, name, text):
+        """Replace a field's text at the keyboard."""
+        line = self._reach(name).findChild(QtWidgets.QLineEdit)
+        line.selectAll()
+        QtTest.QTest.keyClick(line, QtCore.Qt.Key_Delete)
+        QtTest.QTest.keyClicks(line, text)
 
     def leave(self):
         """What Slicer calls when the user goes to another module."""

@@ -1,14 +1,18 @@
-"""Real slice views, without a window."""
-
-from xml.etree import ElementTree
+"""Real slice views, drawn off screen."""
 
 import numpy as np
 import slicer
 import vtk
+from PyQt5 import QtWidgets, sip
 from vtk.util.numpy_support import vtk_to_numpy
 
-SIZE = (480, 400)
-_DRAWN = ("ColorLegendDisplayableManager", "TransformsDisplayableManager2D", "SegmentationsDisplayableManager2D")
+_SIZE_WHEN_NEW = (300, 300)
+_DRAWN = (
+    "vtkMRMLColorLegendDisplayableManager",
+    "vtkMRMLTransformsDisplayableManager2D",
+    "vtkMRMLSegmentationsDisplayableManager2D",
+    "vtkMRMLCrosshairDisplayableManager",
+)
 
 
 def _pixels(image):
@@ -17,22 +21,62 @@ def _pixels(image):
     return vtk_to_numpy(image.GetPointData().GetScalars()).reshape(height, width, -1).copy()
 
 
-class SliceView:
-    """Reslices, colours and blends with Slicer's own logic. Only `picture` needs OpenGL."""
+class _ViewWidget(QtWidgets.QWidget):
+    """It passes its size on to the slice node, whose field of view then changes by Slicer's own rule."""
 
-    def __init__(self, applicationLogic, node):
-        self._applicationLogic, self._window, self.node = applicationLogic, None, node
-        self._orientation, self.size = node.GetOrientation(), SIZE
+    def __init__(self, logic, viewport):
+        super().__init__(viewport)
+        self._logic = logic
+        self.resize(*_SIZE_WHEN_NEW)
+        self.sizeTheNode()
+
+    def resizeEvent(self, _event):
+        self.sizeTheNode()
+
+    def sizeTheNode(self):
+        self._logic.ResizeSliceNode(self.width(), self.height())
+
+
+class SliceView:
+    """Reslices, colours and blends with Slicer's own logic. Only `picture` needs OpenGL.
+
+    What draws the legends lives as long as the view, and so misses the events from before the view was made.
+    """
+
+    def __init__(self, applicationLogic, node, viewport):
+        self._applicationLogic = applicationLogic
+        self.node = node
         self.logic = slicer.vtkMRMLSliceLogic()
         self.logic.SetMRMLApplicationLogic(applicationLogic)
         self.logic.SetMRMLScene(slicer.mrmlScene)
         self.logic.SetSliceNode(node)
         applicationLogic.GetSliceLogics().AddItem(self.logic)
-        self.reset()
+        self.widget = _ViewWidget(self.logic, viewport)
+        self._openWindow()
+        self._hotLinked = False
+        self._layerNode = self.logic.GetSliceCompositeNode()
+        self._layerNode.AddObserver("ModifiedEvent", self._onLayersModified)
 
-    def reset(self):
-        self.node.SetOrientation(self._orientation)
-        self.logic.ResizeSliceNode(*self.size)
+    def delete(self):
+        """Take the view and its nodes out of the scene."""
+        self._managers.SetMRMLDisplayableNode(None)
+        self._applicationLogic.GetSliceLogics().RemoveItem(self.logic)
+        self.logic.SetMRMLScene(None)
+        sip.delete(self.widget)
+        for node in (self._layerNode, self.node):
+            slicer.mrmlScene.RemoveNode(node)
+
+    def _onLayersModified(self, layers, _event):
+        """A view's menu follows its node, and the menu's entry for hot linking sets that in every view."""
+        if bool(layers.GetHotLinkedControl()) != self._hotLinked:
+            self._hotLinked = not self._hotLinked
+            for other in slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode"):
+                other.SetHotLinkedControl(self._hotLinked)
+
+    @property
+    def size(self):
+        """The width and the height in pixels."""
+        return self.widget.width(), self.widget.height()
 
     @property
     def layers(self):
@@ -54,20 +98,15 @@ class SliceView:
 
     def picture(self):
         """RGB pixels, top row first, with legends, grids, segmentations and the crosshair."""
-        self._openWindow()
-        for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode"):
-            slicer.mrmlScene.InvokeEvent(slicer.mrmlScene.NodeAddedEvent, legend)  # a new window misses earlier ones
+        self._window.SetSize(*self.size)
         try:
             return self._grab()
         finally:
-            self._managers.SetMRMLDisplayableNode(None)
             self._window.Finalize()
-            self._managers = self._interactor = self._window = None
 
     def _openWindow(self):
         self._window, renderer = vtk.vtkRenderWindow(), vtk.vtkRenderer()
         self._window.SetOffScreenRendering(True)
-        self._window.SetSize(*self.size)
         self._window.AddRenderer(renderer)
         self._interactor = vtk.vtkGenericRenderWindowInteractor()
         self._interactor.SetRenderWindow(self._window)
@@ -79,9 +118,9 @@ class SliceView:
         renderer.AddViewProp(actor)
         factory = slicer.vtkMRMLSliceViewDisplayableManagerFactory.GetInstance()
         factory.SetMRMLApplicationLogic(self._applicationLogic)
-        for manager in (*_DRAWN, "CrosshairDisplayableManager"):
-            if not factory.IsDisplayableManagerRegistered(f"vtkMRML{manager}"):
-                factory.RegisterDisplayableManager(f"vtkMRML{manager}")
+        for manager in _DRAWN:
+            if not factory.IsDisplayableManagerRegistered(manager):
+                factory.RegisterDisplayableManager(manager)
         self._managers = factory.InstantiateDisplayableManagers(renderer)
         self._managers.SetMRMLDisplayableNode(self.node)
 
@@ -93,33 +132,3 @@ class SliceView:
         grabber.ReadFrontBufferOff()
         grabber.Update()
         return _pixels(grabber.GetOutput())[::-1]
-
-
-class Screen:
-    """As Slicer's layout manager does, it makes a view for each slice node of the layout. `screen[name]` is one."""
-
-    def __init__(self, applicationLogic):
-        self.applicationLogic, self._views = applicationLogic, {}
-        self.layoutLogic = slicer.vtkMRMLLayoutLogic()
-        self.layoutLogic.SetMRMLApplicationLogic(applicationLogic)
-        self.layoutLogic.SetMRMLScene(slicer.mrmlScene)
-        self.layout = self.layoutLogic.GetLayoutNode()
-        self.reset()
-
-    def __getitem__(self, name):
-        if name not in self._views:
-            self._views[name] = SliceView(
-                self.applicationLogic, slicer.mrmlScene.GetSingletonNode(name, "vtkMRMLSliceNode")
-            )
-        return self._views[name]
-
-    @property
-    def views(self):
-        """Those of the present layout, in its order."""
-        views = ElementTree.fromstring(self.layout.GetCurrentLayoutDescription()).iter("view")
-        return [self[view.get("singletontag")] for view in views if view.get("class") == "vtkMRMLSliceNode"]
-
-    def reset(self):
-        self.layout.SetViewArrangement(self.layout.SlicerLayoutFourUpView)
-        for view in {*self.views, *self._views.values()}:
-            view.reset()

@@ -1,5 +1,7 @@
 """The widgets of Slicer and CTK that the panel uses, made of real Qt widgets."""
 
+from fnmatch import fnmatchcase
+
 import slicer
 from PyQt5 import QtCore, QtWidgets
 
@@ -100,8 +102,11 @@ class ctkCollapsibleButton(QtWidgets.QAbstractButton):
 
 
 class ctkPathLineEdit(QtWidgets.QWidget):
+    """It signals a path only if that is not empty and passes the name filters, and signals when that stops being so."""
+
     currentPathChanged = QtCore.pyqtSignal(str)
-    _signatures = ("currentPathChanged(QString)",)
+    validInputChanged = QtCore.pyqtSignal(bool)
+    _signatures = ("currentPathChanged(QString)", "validInputChanged(bool)")
 
     currentPath = QtCore.pyqtProperty(str, lambda self: self._line.text(), lambda self, path: self._line.setText(path))
     nameFilters = _setting("QStringList", "nameFilters")
@@ -110,7 +115,16 @@ class ctkPathLineEdit(QtWidgets.QWidget):
     def __init__(self):
         super().__init__()
         self._settings, self._line = {"nameFilters": [], "showHistoryButton": True}, QtWidgets.QLineEdit()
-        self._line.textChanged.connect(self.currentPathChanged)
+        self._valid = False
+        self._line.textChanged.connect(self._onText)
         layout = QtWidgets.QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._line)
+
+    def _onText(self, text):
+        wasValid = self._valid
+        self._valid = any(fnmatchcase(text, pattern) for pattern in self.nameFilters or ["?*"])
+        if self._valid:
+            self.currentPathChanged.emit(text)
+        if self._valid != wasValid:
+            self.validInputChanged.emit(self._valid)

@@ -85,7 +85,8 @@ def _markups(node: Any, way: _Way, name: str) -> tuple[Any, list[str]]:
     if not placed:
         raise Refusal(_("That has no points."))
     points = np.array([node.GetNthControlPointPositionWorld(n) for n in placed])
-    copy = _blankCopy(node, name)
+    copy = addNode(node.GetClassName(), name)
+    _drawAs(copy, node)
     before = copy.StartModify()
     copy.CopyContent(node)
     for n, point in zip(placed, way.onwards(points), strict=True):
@@ -122,21 +123,20 @@ def _segmentation(node: Any, way: _Way, name: str, scan: Any) -> Steps[tuple[Any
     for layer, image in zip(layers, before, strict=True):
         carried = yield from resample(image, way.target, way.backwards, between(None, parent), smooth=False)
         Segments.fillLayer(layer, carried)
-    copy = _blankCopy(node, name)
-    copy.SetAndObserveSegmentation(segmentation)
+    copy = addNode(node.GetClassName(), name)
+    copy.GetSegmentation().DeepCopy(segmentation)  # this announces each segment, which the Data module waits for
     copy.SetReferenceImageGeometryParameterFromVolumeNode(scan)
+    _drawAs(copy, node)
     return copy, _whatLiesOutside(before, parent, way) + _whatWasLost(before, list(map(Segments.imageOfLayer, layers)))
 
 
-def _blankCopy(node: Any, name: str) -> Any:
-    """An empty node that is drawn as `node` is, in every view."""
-    copy = addNode(node.GetClassName(), name)
+def _drawAs(copy: Any, node: Any) -> None:
+    """Give a copy the look of `node`, in every view."""
     copy.CreateDefaultDisplayNodes()
     if node.GetDisplayNode() is not None:
         copy.GetDisplayNode().CopyContent(node.GetDisplayNode())
         copy.GetDisplayNode().RemoveAllViewNodeIDs()
         copy.GetDisplayNode().SetVisibility(True)
-    return copy
 
 
 def _whatLiesOutside(images: list[Image], parent: Any, way: _Way) -> list[str]:

@@ -114,12 +114,6 @@ def addGrid(residual: Image) -> Any:
     return node
 
 
-def refreshLegends() -> None:
-    """By themselves, legends follow only the changes of layer that are made in a view's own menus."""
-    for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode"):
-        legend.Modified()
-
-
 def _scaleEnd(image: Image, step: float) -> float:
     """A round number that 99% of the magnitudes stay under, so that a few extremes do not wash out the rest."""
     values = image.voxels[::2, ::2, ::2]

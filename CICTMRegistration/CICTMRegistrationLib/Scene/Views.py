@@ -5,7 +5,7 @@ from typing import Any
 
 import slicer
 
-from CICTMRegistrationLib.Scene import Derived, Layouts, Overlays
+from CICTMRegistrationLib.Scene import Derived, Layouts
 from CICTMRegistrationLib.Scene.Images import addNode
 from CICTMRegistrationLib.Scene.Inputs import ROLES
 from CICTMRegistrationLib.Scene.Result import Result
@@ -38,7 +38,7 @@ def showLayers(background: Any, overlay: Any = None, opacity: float = 0.5, label
     _clear()
     changed = Layouts.leave()
     slicer.util.setSliceViewerLayers(background, overlay, label, opacity, fit=fit or changed)
-    Overlays.refreshLegends()
+    Layouts.refreshLegends()
 
 
 def setOpacity(opacity: float) -> None:
@@ -120,9 +120,8 @@ def _sideBySide(result: Result, opacity: float) -> None:
         view.GetSliceNode().GetSliceToRAS().DeepCopy(first.GetSliceToRAS())
         view.GetSliceNode().SetFieldOfView(_ROOM_FOR_LEGENDS * width, _ROOM_FOR_LEGENDS * height, depth)
         view.GetSliceNode().UpdateMatrices()
-        view.GetSliceCompositeNode().SetLinkedControl(True)
-        view.GetSliceCompositeNode().SetHotLinkedControl(True)
-    Overlays.refreshLegends()
+        view.GetSliceCompositeNode().SetLinkedControl(True)  # not hot, which Slicer would pass on to the user's views
+    Layouts.refreshLegends()
 
 
 def _outlines(result: Result) -> None:
@@ -137,7 +136,7 @@ def _outlines(result: Result) -> None:
         for view in views:
             display.AddViewNodeID(view.GetSliceNode().GetID())
         display.SetVisibility(True)
-    Overlays.refreshLegends()
+    Layouts.refreshLegends()
 
 
 def _fill(name: str, background: Any, overlay: Any, opacity: float) -> Any:

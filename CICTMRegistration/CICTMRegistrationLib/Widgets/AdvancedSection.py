@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import ctk
 import qt
 from slicer.i18n import tr as _
 
@@ -70,10 +69,7 @@ def _controls() -> dict[str, Controls.Choice]:
     smoothness.minimum, smoothness.maximum = SMOOTHNESS_RANGE
     smoothness.singleStep = 0.25
     smoothness.value = Choices().smoothness
-    aboutWeights = _("Another trained network. Empty: the bundled one. The word none: refine without a network.")
-    weights = Controls.named(ctk.ctkPathLineEdit(), "weights", aboutWeights)
-    weights.nameFilters = ["*.safetensors"]
-    weights.showHistoryButton = False
+    aboutWeights = _("A trained network (.safetensors). Empty: the bundled one. The word none: use no network.")
     marks = " " + _("All that is not zero counts, or every segment that is not switched off.")
     aboutMask = _("Your own outline of the brain. None: it is found for you.") + marks
     aboutExclusion = _("A lesion, tumour or artefact that is not to be matched.") + marks
@@ -87,5 +83,5 @@ def _controls() -> dict[str, Controls.Choice]:
         _("Leave out of moving:"): Controls.nodeChoice("movingExclude", aboutExclusion, _MASKS),
         _("Leave out of fixed:"): Controls.nodeChoice("fixedExclude", aboutExclusion, _MASKS),
         _("Starting transform:"): Controls.nodeChoice("initial", aboutStart, ["vtkMRMLTransformNode"], subclasses=True),
-        _("Weights:"): Controls.propertyChoice(weights, "currentPath", "currentPathChanged(QString)"),
+        _("Weights:"): Controls.pathChoice("weights", aboutWeights),
     }

@@ -10,10 +10,10 @@ from slicer.i18n import tr as _
 
 
 class Choice(NamedTuple):
-    """A widget that holds a value, the signal of a change, and how to get and set the value."""
+    """A widget that holds a value, the signals of a change, and how to get and set the value."""
 
     widget: Any
-    signal: str
+    signals: Sequence[str]
     read: Callable[[], Any]
     write: Callable[[Any], None]
 
@@ -144,7 +144,7 @@ def nodeChoice(name: str, toolTip: str, kinds: Sequence[str], subclasses: bool =
     widget.removeEnabled = False
     widget.selectNodeUponCreation = False
     widget.setMRMLScene(slicer.mrmlScene)
-    return Choice(widget, "currentNodeChanged(vtkMRMLNode*)", widget.currentNode, widget.setCurrentNode)
+    return Choice(widget, ["currentNodeChanged(vtkMRMLNode*)"], widget.currentNode, widget.setCurrentNode)
 
 
 def menuChoice(name: str, toolTip: str, entries: dict[str, str]) -> Choice:
@@ -153,12 +153,20 @@ def menuChoice(name: str, toolTip: str, entries: dict[str, str]) -> Choice:
     widget.addItems(list(entries.values()))
     return Choice(
         widget,
-        "currentIndexChanged(int)",
+        ["currentIndexChanged(int)"],
         lambda: keys[widget.currentIndex],
         lambda key: widget.setCurrentIndex(keys.index(key) if key in keys else 0),
     )
 
 
-def propertyChoice(widget: Any, name: str, signal: str) -> Choice:
+def pathChoice(name: str, toolTip: str) -> Choice:
+    """A file's path, or any other text. It has no name filter, since CTK signals only text that its filter accepts."""
+    widget = named(ctk.ctkPathLineEdit(), name, toolTip)
+    widget.showHistoryButton = False
+    # Only the second signal tells that the text was cleared.
+    return propertyChoice(widget, "currentPath", "currentPathChanged(QString)", "validInputChanged(bool)")
+
+
+def propertyChoice(widget: Any, name: str, *signals: str) -> Choice:
     """A widget whose value is its property `name`."""
-    return Choice(widget, signal, lambda: getattr(widget, name), lambda value: setattr(widget, name, value))
+    return Choice(widget, signals, lambda: getattr(widget, name), lambda value: setattr(widget, name, value))

@@ -33,7 +33,8 @@ class Settings(slicer.util.VTKObservationMixin):
         """Keep a control's value under its widget's name, with its present value as the default. Gives the widget."""
         name = control.widget.objectName
         self._controls[name], self._defaults[name] = control, control.read()
-        control.widget.connect(control.signal, lambda _value: self._store(name))
+        for signal in control.signals:
+            control.widget.connect(signal, lambda _value: self._store(name))
         return control.widget
 
     def __getitem__(self, name: str) -> Any:

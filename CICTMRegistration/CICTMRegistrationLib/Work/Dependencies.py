@@ -16,6 +16,7 @@ from slicer.i18n import tr as _
 from CICTMRegistrationLib.Errors import Refusal
 
 REQUIREMENTS = Path(__file__).resolve().parents[1] / "requirements.txt"
+OLDEST_SLICER = (5, 12)  # the first with slicer.packaging, and that starts a process without blocking
 SLICERS_OWN = ("numpy", "pillow", "pydicom", "scipy", "SimpleITK", "vtk")
 
 
@@ -38,6 +39,8 @@ def missing() -> list[Requirement]:
 
 def ensure(announce: Callable[[str], None]) -> None:
     """Return once everything is installed, asking before anything is downloaded; otherwise raise `Refusal`."""
+    if (slicer.app.majorVersion, slicer.app.minorVersion) < OLDEST_SLICER:
+        raise Refusal(_("CICTM needs Slicer {}.{} or later. Nothing was installed.").format(*OLDEST_SLICER))
     needed = {requirement.name: requirement for requirement in missing()}
     if needed:
         _install(needed, announce)
@@ -51,7 +54,7 @@ def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) ->
     kept = [name for name in SLICERS_OWN if not (name == "numpy" and olderNumpy)]
     if outdated := [_forPip(needed[name]) for name in kept if name in needed]:
         raise Refusal(
-            _("CICTM needs {packages}, and never replaces what Slicer brings. Use Slicer 5.12 or later.").format(
+            _("CICTM needs {packages}, and never replaces what Slicer brings. Reinstall Slicer.").format(
                 packages=", ".join(outdated)
             )
         )
@@ -106,12 +109,11 @@ def _requirePyTorchExtension() -> None:
         importlib.import_module("PyTorchUtils")
         return
     manager = slicer.app.extensionsManagerModel()
-    question = _("CICTM needs Slicer's PyTorch extension. Download and install it now?")
-    if manager is not None and (
-        manager.isExtensionInstalled("PyTorch")
-        or (slicer.util.confirmOkCancelDisplay(question) and manager.installExtensionFromServer("PyTorch", False))
-    ):
-        raise Refusal(_("The PyTorch extension is installed but not loaded. Restart Slicer, and try again."))
+    if manager is not None:
+        # It asks the user by itself, unless the extension is there, and answers True even if the download fails.
+        manager.installExtensionFromServer("PyTorch", False)
+        if manager.isExtensionInstalled("PyTorch"):
+            raise Refusal(_("The PyTorch extension is installed but not loaded. Restart Slicer, and try again."))
     raise Refusal(
         _("CICTM needs the PyTorch extension. Install it in View > Extensions Manager, restart Slicer, and try again.")
     )

@@ -68,7 +68,7 @@ class Worker:
             raise
         if "problem" in message:
             raise Refusal(message["problem"])
-        return message["answer"]
+        return json.loads((process.folder / message["answer"]).read_text(encoding="ascii"))
 
     def stop(self) -> None:
         """End the process, if there is one, and wait until it has let go of its files."""

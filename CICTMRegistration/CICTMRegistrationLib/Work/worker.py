@@ -2,7 +2,8 @@
 
 The folder exists only during a job. It holds JOB, which `jobs` describes, and images as `<name>.npy`.
 Lines of output that hold MARKER are messages to the parent, as JSON: {"pid"} once, and then for each job
-any number of {"stage", "done", "device"} and one {"answer"} or {"problem"}.
+any number of {"stage", "done", "device"} and one {"answer"} or {"problem"}. The answer names a JSON file in the
+folder, because Slicer empties the pipe only while it runs Python, a few kilobytes at a time.
 """
 
 import json
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 JOB = "job.json"
+_ANSWER = "answer.json"
 MARKER = "@cictm "
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.02, 1
 
@@ -33,6 +35,9 @@ def main(folder: Path) -> None:
             os._exit(1)
 
     def send(**message: Any) -> None:
+        if "answer" in message:
+            (folder / _ANSWER).write_text(json.dumps(message["answer"]), encoding="ascii")
+            message["answer"] = _ANSWER
         write(MARKER + json.dumps(message))
 
     def listen_for_slicer() -> None:
