@@ -30,7 +30,7 @@ IN_FLOAT32 = "a network ran again in float32, because half precision gave values
 _KNOWN_FAULTS = {
     "out of memory|ALLOC_FAILED": OUT_OF_MEMORY,
     "driver on your system is too old|driver version is insufficient": OLD_DRIVER,
-    "Found no NVIDIA driver|No CUDA GPUs are available|not compiled with CUDA": NO_GPU,
+    "Found no NVIDIA driver|No CUDA GPUs are available": NO_GPU,
     "no kernel image": UNSUPPORTED_CARD,
 }
 _FROM_CUDA = re.compile("CUDA (driver |unknown )?error|CUDA driver|cudaGetDeviceCount|cuDNN|unable to find an engine")
@@ -113,7 +113,8 @@ def _cuda_obstacle() -> str | None:
         return NO_CUDA_BUILD
     try:
         if not torch.cuda.is_available():
-            torch.cuda.init()  # raises the reason, of which `is_available` only warns, and only once
+            with suppress(AssertionError):  # which gives no reason
+                torch.cuda.init()  # raises the reason, of which `is_available` only warns, and only once
             return NO_GPU
         if (rank := _local_rank.get()) is not None:
             torch.cuda.set_device(rank % torch.cuda.device_count())

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 from importlib import import_module
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -188,3 +189,11 @@ def test_prepare_shows_the_traceback_of_a_scan_that_it_leaves_out(tmp_path, monk
     assert "in stumbles" in output
     assert "IndexError at test_cli.py" in output
     assert "Doe" not in output
+
+
+def test_a_cohort_counts_the_scans_that_fell_back_to_the_cpu(monkeypatch):
+    places = [("cuda", "Card 0"), ("cpu", "the GPU ran out of memory"), ("cuda", "Card 0")]
+    members = [SimpleNamespace(verdict="pass", report={"device": kind, "device_note": note}) for kind, note in places]
+    monkeypatch.setitem(vars(cictm), "cohort", lambda *_, **__: SimpleNamespace(members=members))
+    output = CliRunner().invoke(app, ["cohort", "--scans", "a.csv", "--fixed", "mni152", "--output", "b"]).output
+    assert "2 ran on cuda (Card 0).\n1 ran on cpu (the GPU ran out of memory).\n" in output

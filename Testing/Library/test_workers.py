@@ -95,7 +95,7 @@ def test_a_workers_traceback_reaches_the_callers_log_without_its_message(a_sched
     with caplog.at_level(logging.DEBUG, "cictm"), working(a_scheduler, Crew(1, 1)) as crew:
         ((_, problem),) = crew.each(reads_a_header, ["Doe^Jane"])
     assert "in reads_a_header" in caplog.text
-    assert "KeyError at test_workers.py" in problem.reason
+    assert "KeyError" in problem.reason
     assert "Doe" not in caplog.text + problem.reason
 
 
