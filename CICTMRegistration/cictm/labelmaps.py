@@ -12,11 +12,11 @@ from cictm.files import segmentations
 from cictm.files.reading import Source, path_of, read_voxels
 from cictm.geometry import Grid, Volume
 from cictm.geometry.affines import move
-from cictm.labels import looks_like_labels
+from cictm.labels import looks_like_labels, restore_labels
 
 POINTS_AT_ONCE = 2**20
-_NEAR_MM = 4  # brain masks differ by this much
-_MOST_OUTSIDE = 0.02  # share of the labelled volume
+NEAR_BRAIN_MM = 4  # brain masks differ by this much
+MOST_OUTSIDE = 0.02  # share of the labelled volume
 
 
 class LabelMap:
@@ -41,18 +41,18 @@ class LabelMap:
     def check_on(self, mask: Volume, image: str) -> list[str]:
         """Refuse labels that are not on the brain `mask` of an `image`. Names those that reach beyond it."""
         brain = mask.on(mask.grid.with_spacing(2))
-        near = ndimage.distance_transform_edt(brain.array < 0.5, sampling=2) <= _NEAR_MM
+        near = ndimage.distance_transform_edt(brain.array < 0.5, sampling=2) <= NEAR_BRAIN_MM
         volumes, astray = np.zeros((2, len(self.names)))
         for regions, indices in self.labelled():
             is_near = _nearest(near, move(brain.grid.inverse @ self.grid.matrix, indices))
             volumes += np.bincount(regions, minlength=len(volumes))
             astray += np.bincount(regions, ~is_near, minlength=len(volumes))
-        if (share := astray.sum() / volumes.sum()) > _MOST_OUTSIDE:
+        if (share := astray.sum() / volumes.sum()) > MOST_OUTSIDE:
             raise InputError(
                 f"{self.subject} does not lie on the brain in the {image}: {100 * share:.0f} % of it is outside. "
                 f"Give labels that were made on the {image}, and remove any that are not of the brain."
             )
-        return [name for name, much in zip(self.names, astray > _MOST_OUTSIDE * volumes, strict=True) if much]
+        return [name for name, much in zip(self.names, astray > MOST_OUTSIDE * volumes, strict=True) if much]
 
     def numbers_at(self, points: np.ndarray) -> np.ndarray:
         """[layer, n]: the number of the region that holds each of [n, 3] points in LPS mm, or -1."""
@@ -81,7 +81,7 @@ def _read(source: Source, subject: str) -> tuple[np.ndarray, Grid, dict[str, str
         layers, grid, segments = segmentations.read_segmentation(path)
         return np.moveaxis(layers, -1, 0), grid, segments
     voxels, grid = read_voxels(source, "label map")
-    voxels = np.nan_to_num(voxels, copy=False, posinf=0, neginf=0)
+    voxels = np.nan_to_num(restore_labels(voxels), copy=False, posinf=0, neginf=0)
     if not looks_like_labels(voxels):
         raise InputError(f"{subject} looks like a scan or a map of probabilities; give whole numbers, one a region.")
     return voxels[None], grid, {}
