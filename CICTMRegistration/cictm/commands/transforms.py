@@ -1,7 +1,7 @@
 """`cictm apply` and `cictm inspect`. Nothing heavy is imported until there is work to do."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,21 +43,38 @@ def apply(
     inverse: Annotated[
         bool, typer.Option("--inverse", help="Carry from the fixed scan to the moving one, as for an atlas.")
     ] = False,
+    frame: Annotated[
+        Literal["lps", "ras"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="For points whose file does not say which way its axes point: **ras** as in NIfTI and MNI "
+            "coordinates, or **lps** as in DICOM, ITK and ANTs.",
+        ),
+    ] = None,
+    fill: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X",
+            help="The value for voxels without data: beyond the image, or NaN in it. If left out, nan; "
+            "but 0 for labels and for an image on a background of about 0, such as an ordinary MRI.",
+        ),
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Carry another scan, a label map or points from the moving scan of a result to the fixed one.
 
     The input must line up with the moving scan (with --inverse, the fixed one). It is never changed.
 
-    In a table of points, the columns x,y,z are LPS mm, as in DICOM and ITK. Name them r,a,s if they are RAS mm,
-    as MNI coordinates are.
+    A table of points needs --frame, unless it names its frame, as the columns r,a,s or mni_x,mni_y,mni_z do.
 
     Example: cictm apply --registration result --input lesion.nii.gz --output lesion_mni.nii.gz --labels
 
     Exit status: 0 done, 2 input refused, 3 done but the registration is not to be trusted, 1 anything else.
     """
     with running_a_command(STOPPED), libraries_silenced():
-        applied = cictm.apply(registration, input, output, labels=labels, inverse=inverse, threads=threads)
+        applied = cictm.apply(
+            registration, input, output, labels=labels, inverse=inverse, frame=frame, fill=fill, threads=threads
+        )
     typer.echo("\n  ".join([_REGISTRATION_WAS[applied.verdict], *applied.reasons]))
     written = f"Carried onto the {applied.onto} scan, and written to {typer.format_filename(output)}"
     typer.echo("\n  ".join([written, *applied.notices]))

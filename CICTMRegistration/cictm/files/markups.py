@@ -1,7 +1,6 @@
 """The points in 3D Slicer's markups files, and the same files with other positions."""
 
 import csv
-import io
 import json
 import re
 from pathlib import Path
@@ -10,26 +9,32 @@ from typing import Any
 import numpy as np
 
 from cictm.errors import InputError
-from cictm.files.points import FARTHEST_MM, SIGNS, Points, as_cells, coordinate
-from cictm.files.tables import read_text
+from cictm.files.frames import MM_PER_UNIT, SIGNS, agreed_frame, in_name
+from cictm.files.points import FARTHEST_MM, Points, as_cells, coordinate
+from cictm.files.tables import read_text, table_text
 
 _BENDABLE = ("Fiducial", "Line", "Angle", "Curve", "ClosedCurve")
-_MM_PER_UNIT = {"mm": 1.0, "um": 0.001, "cm": 10.0, "m": 1000.0}
 _FCSV_FRAMES = {"0": "RAS", "RAS": "RAS", "1": "LPS", "LPS": "LPS"}
-_FCSV_SETTING = re.compile(r"#\s*(Markups fiducial file version|CoordinateSystem|columns)\s*=\s*(.*)", re.IGNORECASE)
+_VERSION = "Markups fiducial file version"
+_SYSTEM = "CoordinateSystem"
+_FCSV_KEYS = {key.lower(): key for key in (_VERSION, _SYSTEM, "columns")}  # Slicer knows only these spellings
+_FCSV_SETTING = re.compile(rf"#\s*({'|'.join(_FCSV_KEYS)})\s*=\s*(.*)", re.IGNORECASE | re.ASCII)
 _FCSV_STATUS, _FCSV_UNPLACED = 14, "0"
 
 
-def read_json(path: Path) -> Points:
-    """From a .mrk.json, in which each markup has its own frame and unit. As in Slicer, the default is LPS mm."""
+def read_json(path: Path, frame: str | None = None) -> Points:
+    """From a .mrk.json, in which each markup has its own frame and unit: by default `frame` or else LPS, and mm."""
     text, subject = read_text(path, "markups file"), f"The markups file {str(path)!r}"
     placed: list[tuple[dict[str, Any], np.ndarray]] = []
     frames, total = set(), 0
     try:
         document = json.loads(text)
         for markup in document["markups"]:
-            frame, to_lps = _frame_of(markup, subject)
-            frames.add(frame)
+            if frame:
+                stated = markup.setdefault("coordinateSystem", frame)
+                agreed_frame([in_name(stated, "its coordinateSystem")], frame, subject)
+            words, to_lps = _frame_of(markup, subject)
+            frames.add(words)
             points = markup.get("controlPoints", [])
             placed += [(point, to_lps) for point in points if _is_placed(point)]
             total += len(points)
@@ -54,14 +59,18 @@ def read_json(path: Path) -> Points:
     return Points(lps, " and ".join(sorted(frames)), total - len(placed), written)
 
 
-def read_fcsv(path: Path) -> Points:
-    """From a .fcsv, in mm. As in Slicer, it is LPS if it does not say. Of its comments, only the settings are kept."""
-    lines, subject = read_text(path, "markups file").split("\n"), f"The markups file {str(path)!r}"
-    settings = {match[1].lower(): match for line in lines if (match := _FCSV_SETTING.match(line.strip()))}
-    stated = settings["coordinatesystem"][2].strip(", ").upper() if "coordinatesystem" in settings else "LPS"
-    if stated not in _FCSV_FRAMES:
-        raise InputError(f"{subject} is in neither LPS nor RAS; save it again from 3D Slicer.")
-    frame, rows = _FCSV_FRAMES[stated], {}
+def read_fcsv(path: Path, frame: str | None = None) -> Points:
+    """From a .fcsv, in mm. `frame`, LPS or RAS, is for one that does not say. Of its comments, the settings stay."""
+    subject = f"The markups file {str(path)!r}"
+    lines = read_text(path, "markups file").split("\n")
+    matches = filter(None, (_FCSV_SETTING.match(line.strip()) for line in lines))
+    settings = {_FCSV_KEYS[match[1].lower()]: match[2].strip(", ") for match in matches}
+    if frame:
+        settings.setdefault(_SYSTEM, frame)
+    frame = _fcsv_frame(settings, frame, subject)
+    if _SYSTEM in settings:
+        settings[_SYSTEM] = settings[_SYSTEM].upper()
+    rows = {}
     for number, line in enumerate(lines, 1):
         if line.strip(", \t") and not line.lstrip().startswith("#"):
             place = f"line {number} of {str(path)!r}"
@@ -79,12 +88,26 @@ def read_fcsv(path: Path) -> Points:
     def written(moved: np.ndarray) -> str:
         for row, point in zip(placed.values(), moved * SIGNS[frame], strict=True):
             row[1:4] = as_cells(point)
-        text = io.StringIO()
-        text.writelines(f"{setting[0]}\n" for setting in settings.values())
-        csv.writer(text, lineterminator="\n").writerows(rows.values())
-        return text.getvalue()
+        comments = [f"# {key} = {settings[key]}".replace('"', "") for key in _FCSV_KEYS.values() if key in settings]
+        comment_rows = [comment.split(",") for comment in comments]
+        return table_text([*comment_rows, *rows.values()], ",").replace("\r\n", "\n")
 
     return Points(points * SIGNS[frame], f"{frame} mm", len(rows) - len(placed), written)
+
+
+def _fcsv_frame(settings: dict[str, str], chosen: str | None, subject: str) -> str:
+    """LPS or RAS. Slicer takes a file without a version for Slicer 3's, which is RAS whatever it says."""
+    if _SYSTEM not in settings:
+        return "LPS" if _VERSION in settings else "RAS"
+    stated = _FCSV_FRAMES.get(settings[_SYSTEM].upper())
+    if stated is None:
+        raise InputError(f"{subject} is in neither LPS nor RAS; save it again from 3D Slicer.")
+    if stated == "LPS" and _VERSION not in settings and not chosen:
+        raise InputError(
+            f"{subject} says LPS, but 3D Slicer shows it as RAS, because it has no version line; "
+            "give --frame lps, or load it in 3D Slicer and save it again."
+        )
+    return agreed_frame([in_name(stated, "its CoordinateSystem")], chosen, subject)
 
 
 def _frame_of(markup: dict[str, Any], subject: str) -> tuple[str, np.ndarray]:
@@ -93,9 +116,9 @@ def _frame_of(markup: dict[str, Any], subject: str) -> tuple[str, np.ndarray]:
         raise InputError(f"{subject} holds a markup that cannot be bent; points, lines, angles and curves can.")
     frame, unit = markup.get("coordinateSystem", "LPS"), markup.get("coordinateUnits", "mm")
     unit = unit[0] if isinstance(unit, list) else unit  # a code, its scheme and its meaning
-    if frame not in SIGNS or unit not in _MM_PER_UNIT:
-        raise InputError(f"{subject} must be in LPS or RAS, and in {', '.join(_MM_PER_UNIT)}.")
-    return f"{frame} {unit}", SIGNS[frame] * _MM_PER_UNIT[unit]
+    if frame not in SIGNS or unit not in MM_PER_UNIT:
+        raise InputError(f"{subject} must be in LPS or RAS, and in {', '.join(MM_PER_UNIT)}.")
+    return f"{frame} {unit}", SIGNS[frame] * MM_PER_UNIT[unit]
 
 
 def _is_placed(point: dict[str, Any]) -> bool:
