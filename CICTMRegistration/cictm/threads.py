@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import SimpleITK as sitk
 import torch
 
+from cictm.settings import thread_count
+
 T = TypeVar("T")
 
 _count = torch.get_num_threads()  # torch honours CPU affinity and OMP_NUM_THREADS
@@ -33,18 +35,24 @@ def count() -> int:
 
 @contextmanager
 def limited_to(threads: int | None) -> Iterator[None]:
-    """Use `threads` threads (None: as many as torch does) inside the block, then restore the caller's counts."""
-    global _count
+    """Use `threads` threads inside the block, then restore the caller's counts.
+
+    -1 is every core, and None as many as torch uses. Anything else that is no count raises `InputError`.
+    """
+    wanted = thread_count(threads) or torch.get_num_threads()
     before = _count, torch.get_num_threads(), sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
-    _count = threads or before[1]
-    torch.set_num_threads(_count)
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(_count)
     try:
+        _set_counts(wanted, wanted, wanted)
         yield
     finally:
-        _count = before[0]
-        torch.set_num_threads(before[1])
-        sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(before[2])
+        _set_counts(*before)
+
+
+def _set_counts(for_kernels: int, for_torch: int, for_itk: int) -> None:
+    global _count
+    _count = for_kernels
+    torch.set_num_threads(for_torch)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(for_itk)
 
 
 def over_slabs(kernel: Callable[..., None], slices: int, *arguments: Any) -> None:
