@@ -19,18 +19,17 @@ if TYPE_CHECKING:
     from cictm.inspecting import Inspected, inspect
     from cictm.longitudinal.pair import change
     from cictm.longitudinal.result import Change
-    from cictm.longitudinal.study import change_per_year as change_per_year
+    from cictm.longitudinal.study import change_per_year
     from cictm.pipeline import register
     from cictm.results import Registration, load
-    from cictm.studies.cohort import cohort as cohort
-    from cictm.studies.template import template as template
-    from cictm.voxelwise.analysis import morphometry as morphometry
+    from cictm.studies.cohort import cohort
+    from cictm.studies.template import template
+    from cictm.voxelwise.analysis import morphometry
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.4.0"
-# Without those that need an extra, so that `import *` works with none.
 __all__ = [
     "Applied",
     "Change",
@@ -39,9 +38,13 @@ __all__ = [
     "Registration",
     "apply",
     "change",
+    "change_per_year",
+    "cohort",
     "inspect",
     "load",
+    "morphometry",
     "register",
+    "template",
 ]
 
 _HOMES = {
@@ -63,5 +66,9 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cictm' has no attribute {name!r}")
     if name in _EXTRAS:
-        extras.require(*_EXTRAS[name])
+        return extras.import_function(_HOMES[name], name, *_EXTRAS[name])
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -7,8 +7,9 @@
 Importing this package is quick. Using it needs the extra `train`.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from cictm import extras
 
 if TYPE_CHECKING:
     from cictm_training.evaluation.evaluate import evaluate
@@ -23,4 +24,8 @@ _HOMES = {"prepare": "preparation.prepare", "train": "training.trainer", "evalua
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cictm_training' has no attribute {name!r}")
-    return getattr(import_module(f"cictm_training.{_HOMES[name]}"), name)
+    return extras.import_function(f"cictm_training.{_HOMES[name]}", name, *extras.TRAIN)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
