@@ -82,3 +82,33 @@ def test_damaged_or_foreign_weights_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(InputError, match="damaged, or was not made for"):
             load_weights(path)
+
+
+def test_heads_reach_torch_in_a_size_that_fused_attention_takes(monkeypatch):
+    attend, sizes = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def watched(*parts, **options):
+        sizes.update(part.shape[-1] for part in parts)
+        return attend(*parts, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    WindowAttention(48, 4, (2, 3, 3), shifted=True)(torch.randn(1, 4, 6, 3, 48))
+    assert sizes == {16}
+
+
+def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients():
+    network, pairs = SwinUNet(TINY).train(), torch.rand(2, 2, 48, 32, 16)
+    gradients, kept = {}, {False: 0, True: 0}
+
+    def keep(tensor):
+        kept[network.gradient_checkpointing] += tensor.numel()
+        return tensor
+
+    for checkpointing in (False, True):
+        network.gradient_checkpointing = checkpointing
+        torch.manual_seed(0)  # for the dropped paths
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss = network(pairs).sum()
+        gradients[checkpointing] = torch.autograd.grad(loss, list(network.parameters()))
+    torch.testing.assert_close(gradients[True], gradients[False], rtol=0, atol=0)
+    assert kept[True] < kept[False] / 4

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_HEAD_ALIGNMENT = 8  # CUDA's fused attention takes only heads with a multiple of this many channels
+
 
 def _split(tokens: Tensor, block: Sequence[int]) -> Tensor:
     """[batch, z, y, x, channel] to [batch, blocks along z, y and x, tokens in a block, channel]."""
@@ -27,6 +29,18 @@ def _strangers(sides: Sequence[int], window: Sequence[int], shift: Sequence[int]
     z, y, x = (torch.arange(side, device=device) >= side - by for side, by in zip(sides, shift, strict=True))
     regions = _split((4 * z[:, None, None] + 2 * y[:, None] + x)[None, ..., None], window).flatten(0, 3)
     return regions != regions.transpose(1, 2)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """Scaled dot-product attention of [window, head, token, channel]. `bias` is added to the scores.
+
+    Heads are padded with zeros, which changes no score, so that a GPU need not keep every window's scores in memory.
+    """
+    channels = query.shape[-1]
+    if padding := -channels % _HEAD_ALIGNMENT:
+        query, key, value = (F.pad(part, (0, padding)) for part in (query, key, value))
+    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=1 / math.sqrt(channels))
+    return mixed[..., :channels]
 
 
 class WindowAttention(nn.Module):
@@ -58,7 +72,7 @@ class WindowAttention(nn.Module):
             bias = bias.repeat(len(tokens), 1, 1, 1)
         windows = _split(tokens, self.window)
         query, key, value = self.qkv(windows.flatten(0, 3)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias.to(query.dtype))
+        mixed = _attention(query, key, value, bias.to(query.dtype))
         tokens = _join(self.project(mixed.transpose(1, 2).reshape(windows.shape)), self.window)
         if any(shift):
             tokens = tokens.roll(shift, dims=(1, 2, 3))

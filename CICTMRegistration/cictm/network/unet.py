@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from cictm.network.base import FieldNetwork
 from cictm.network.config import NetworkConfig
@@ -10,11 +11,16 @@ from cictm.network.swin import PatchExpanding, PatchMerging, SwinBlock, WindowAt
 
 
 class SwinUNet(FieldNetwork):
-    """The paper's network."""
+    """The paper's network.
+
+    With `gradient_checkpointing`, the backward pass computes each block's activations again instead of keeping them.
+    That takes less memory and more time, and gives the same gradients.
+    """
 
     name = "cictm"
     Config = NetworkConfig
     config: NetworkConfig
+    gradient_checkpointing = False
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config)
@@ -44,18 +50,26 @@ class SwinUNet(FieldNetwork):
         # Difference and sum hold the same information at a useful scale; the first layers learn far sooner from them.
         moving, fixed = pairs.unbind(1)
         pairs = torch.stack([6 * (moving - fixed), 3 * (moving + fixed - 1)], dim=-1).movedim(-1, 1)
-        tokens = self.encoder[0](self.embed_norm(self.embed(pairs).movedim(1, -1)))
+        tokens = self._through(self.encoder[0], self.embed_norm(self.embed(pairs).movedim(1, -1)))
         skips = []
         for merge, stage in zip(self.merges, self.encoder[1:], strict=True):
             skips.append(tokens)
-            tokens = stage(merge(tokens))
-        tokens = self.decoder[-1](tokens)
+            tokens = self._through(stage, merge(tokens))
+        tokens = self._through(self.decoder[-1], tokens)
         for level in reversed(range(len(skips))):
-            tokens = self.decoder[level](self.expansions[level](tokens, skips[level]))
+            tokens = self._through(self.decoder[level], self.expansions[level](tokens, skips[level]))
         features = self.decoder_norm(tokens).movedim(-1, 1)
         for stage in self.head:
-            features = stage(features, pairs)
+            features = self._call(stage, features, pairs)
         return self.to_field(features).float().contiguous()
+
+    def _through(self, stage: nn.Module, tokens: Tensor) -> Tensor:
+        for block in stage.children():
+            tokens = self._call(block, tokens)
+        return tokens
+
+    def _call(self, block: nn.Module, *inputs: Tensor) -> Tensor:
+        return checkpoint(block, *inputs, use_reentrant=False) if self.gradient_checkpointing else block(*inputs)
 
 
 class HeadStage(nn.Module):
