@@ -16,6 +16,7 @@ from cictm.errors import InputError
 
 if TYPE_CHECKING:
     from cictm.applying import Applied, apply
+    from cictm.diagnostics import doctor
     from cictm.inspecting import Inspected, inspect
     from cictm.longitudinal.pair import change
     from cictm.longitudinal.result import Change
@@ -40,6 +41,7 @@ __all__ = [
     "change",
     "change_per_year",
     "cohort",
+    "doctor",
     "inspect",
     "load",
     "morphometry",
@@ -55,6 +57,7 @@ _HOMES = {
     **dict.fromkeys(("Registration", "load"), "cictm.results"),
     **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
     **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
+    "doctor": "cictm.diagnostics",
     "cohort": "cictm.studies.cohort",
     "template": "cictm.studies.template",
     "morphometry": "cictm.voxelwise.analysis",

@@ -25,7 +25,7 @@ NEEDS = [
 @pytest.mark.parametrize(
     ("package", "names"),
     [
-        (cictm, "register load apply inspect change change_per_year cohort template morphometry"),
+        (cictm, "register load apply inspect change change_per_year cohort template morphometry doctor"),
         (cictm_training, "prepare train evaluate"),
     ],
 )
