@@ -1,6 +1,7 @@
 """`train`: what it writes, resuming, fine-tuning, stopping, and several processes."""
 
 import csv
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -10,6 +11,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors
@@ -27,9 +29,9 @@ from cictm_training.preparation.folder import TEMPLATE_KEY, scan_file
 from cictm_training.training import losses
 from cictm_training.training.config import read_config
 from cictm_training.training.keeper import Keeper
-from cictm_training.training.module import loss_terms
+from cictm_training.training.module import Learner, loss_terms
 from cictm_training.training.pairs import Pairs
-from cictm_training.training.state import Checkpoints, read_state
+from cictm_training.training.state import Checkpoints, Limits, State, read_state
 from cictm_training.training.validation import Validation
 
 SCRIPT = Path(__file__).parents[2] / "CICTMTraining/Scripts/train.py"
@@ -189,3 +191,35 @@ def test_a_lost_prepared_scan_stops_training_in_one_line(a_cohort, tiny, tmp_pat
     data = shutil.copytree(a_cohort.folder, tmp_path / "data", ignore=shutil.ignore_patterns("*.npz"))
     with pytest.raises(InputError, match=r"^The prepared scan .* run cictm prepare again\.$"):
         train(data, tmp_path / "run", tiny(), device="cpu")
+
+
+def test_a_gpu_too_small_for_the_last_steps_is_refused_before_the_first(a_cohort, tiny, tmp_path, monkeypatch):
+    def exhaust(_way):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr(Learner, "on_gpu", True)
+    monkeypatch.setitem(losses.TERMS, "similarity", exhaust)
+    with pytest.raises(RunError, match="too little memory"):
+        train(a_cohort.folder, tmp_path, tiny(), device="cpu")
+    assert read_state(tmp_path) is None
+
+
+def test_trying_the_last_step_first_changes_no_weight(a_cohort, a_run, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(Learner, "on_gpu", True)
+    train(a_cohort.folder, tmp_path, tiny(), device="cpu")
+    torch.testing.assert_close(tensors(tmp_path), tensors(a_run), rtol=0, atol=0)
+
+
+def test_a_gpu_is_fed_in_order_without_shared_memory_or_processes_that_sigterm_would_kill(a_cohort, tiny, monkeypatch):
+    config = read_config(tiny())
+    files = [scan_file(a_cohort.folder, each.key) for each in a_cohort.part("train")]
+    pairs = Pairs(files, scan_file(a_cohort.folder, TEMPLATE_KEY), config)
+    learner = Learner(SwinUNet(config.sizes), pairs, config, Limits(9, None), State({}, "", 3, None, pairs=6))
+    monkeypatch.setattr(Learner, "device", torch.device("cuda"))
+    monkeypatch.setattr(Learner, "trainer", SimpleNamespace(world_size=2))
+    monkeypatch.setattr(Learner, "global_rank", 1)
+    children = multiprocessing.active_children()
+    for number, pair in zip((7, 9, 11, 13, 15), learner.train_dataloader(), strict=False):
+        assert pair.seed == pairs[number].seed
+        assert not pair.fixed.levels[4].data.is_shared()
+        assert multiprocessing.active_children() == children

@@ -11,18 +11,23 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from cictm.devices import choose_device
+from cictm.devices import as_local_rank, choose_device
 from cictm.errors import InputError
+from cictm.settings import thread_count
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`threads` are this process's. Only the process that `is_first` writes. `hardware` describes the whole run."""
+    """`threads` are this process's. Only the process that `is_first` writes. `hardware` describes the whole run.
+
+    `gpu_bytes` is the memory of the smallest GPU that the run uses on this machine, or 0 on the CPU.
+    """
 
     environment: ClusterEnvironment
     processes: int
     nodes: int
     device: torch.device
+    gpu_bytes: int
     threads: int
     is_first: bool
     hardware: str
@@ -32,16 +37,48 @@ def plan(device: str, processes: int, nodes: int, threads: int | None) -> Launch
     """Check the options against what srun or torchrun has started. Without those, Lightning starts the processes."""
     environment = _environment(processes, nodes)
     is_own = isinstance(environment, LightningEnvironment)
-    if device != "cpu" and 0 < environment.local_rank() < torch.cuda.device_count():
-        torch.cuda.set_device(environment.local_rank())  # so that each process tries its own GPU
-    processor, name = choose_device(device)
-    if processor.type == "cuda" and processes > torch.cuda.device_count():
-        raise InputError(f"{processes} processes need as many GPUs in view, but there are {torch.cuda.device_count()}.")
-    share = max(threads // processes if threads else torch.get_num_threads() // (processes if is_own else 1), 1)
-    unit = f"{name} GPU" if processor.type == "cuda" else f"{share}-thread CPU process"
+    if (cores := thread_count(threads)) is not None:
+        share = max(cores // processes, 1)
+    else:
+        share = max(torch.get_num_threads() // (processes if is_own else 1), 1)
+    processor, name = _own_device(device, environment.local_rank(), processes)
+    if processor.type == "cuda":
+        gpu_bytes = min(torch.cuda.get_device_properties(card).total_memory for card in range(processes))
+        unit = f"{name} GPU"
+    else:
+        gpu_bytes = 0
+        unit = f"{share}-thread CPU process"
     rank = environment.local_rank() if is_own else environment.global_rank()
-    is_first = rank == 0 or processes * nodes == 1
-    return Launch(environment, processes, nodes, processor, share, is_first, f"{nodes * processes} × {unit}")
+    return Launch(
+        environment=environment,
+        processes=processes,
+        nodes=nodes,
+        device=processor,
+        gpu_bytes=gpu_bytes,
+        threads=share,
+        is_first=rank == 0 or processes * nodes == 1,
+        hardware=f"{nodes * processes} × {unit}",
+    )
+
+
+def _own_device(wanted: str, local_rank: int, processes: int) -> tuple[torch.device, str]:
+    """As `choose_device`, for one of a machine's `processes`. Either each has a GPU of its own, or none has."""
+    card = local_rank % processes
+    processor, note = _device_of(card, wanted)
+    if processor.type == "cuda":
+        if processes > (cards := torch.cuda.device_count()):
+            raise InputError(f"{processes} processes need as many GPUs in view, but there are {cards}.")
+    elif any(_device_of(other, wanted)[0].type == "cuda" for other in range(processes) if other != card):
+        raise InputError(
+            f"GPU {card} cannot be used, although another can: {note}. "
+            "Name those that work in CUDA_VISIBLE_DEVICES, or choose the device cpu."
+        )
+    return processor, note
+
+
+def _device_of(local_rank: int, wanted: str) -> tuple[torch.device, str]:
+    with as_local_rank(local_rank):
+        return choose_device(wanted)
 
 
 def _environment(processes: int, nodes: int) -> ClusterEnvironment:

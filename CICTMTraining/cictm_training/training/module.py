@@ -9,17 +9,14 @@ import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from cictm.errors import InputError, RunError
+from cictm.errors import RunError
 from cictm.network import FieldNetwork
 from cictm_training.training import augmentation, losses
 from cictm_training.training.config import Config
 from cictm_training.training.optimiser import MuonAndAdam
-from cictm_training.training.pairs import Pair, Pairs
+from cictm_training.training.pairs import Pair, PairLoader, Pairs
 from cictm_training.training.state import FORMAT, Limits, State
-
-_LOADERS_PER_GPU = 3
 
 
 class Learner(LightningModule):
@@ -31,15 +28,19 @@ class Learner(LightningModule):
         self._pairs = pairs
         self.terms: dict[str, Tensor] = {}
 
-    def train_dataloader(self) -> DataLoader[Pair | InputError]:
+    def train_dataloader(self) -> PairLoader:
         numbers = range(self.state.pairs + self.global_rank, sys.maxsize // 2, self.trainer.world_size)
-        loaders = _LOADERS_PER_GPU if self.device.type == "cuda" else 0
-        return DataLoader(self._pairs, batch_size=None, sampler=numbers, num_workers=loaders)
+        return PairLoader(self._pairs, numbers)
 
-    def transfer_batch_to_device(self, batch: Pair | InputError, device: torch.device, dataloader_idx: int) -> Pair:
-        if isinstance(batch, InputError):
-            raise batch
+    def transfer_batch_to_device(self, batch: Pair, device: torch.device, dataloader_idx: int) -> Pair:
         return batch.to(device)
+
+    def on_train_start(self) -> None:
+        """Try the last step's loss, which needs most memory, so that a GPU too small for it fails now, not in hours."""
+        if self.on_gpu:
+            pair = self._pairs[0].to(self.device)
+            terms = loss_terms(self.network, pair, self.config, list(self.config.terms_at(1)))
+            torch.autograd.grad(torch.stack(list(terms.values())).sum(), list(self.network.parameters()))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self.config.optimiser == "muon":

@@ -1,6 +1,8 @@
 """The endless series of training pairs. Each follows from its number alone, so a resumed run sees the same ones."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from cictm.errors import InputError
 from cictm.geometry import Frames, Grid
 from cictm.geometry.halfway import across
 from cictm.network import Box, network_grid, network_input
@@ -21,6 +21,7 @@ from cictm_training.training import augmentation
 from cictm_training.training.config import Config
 
 _TEACHER = (Level(4, 25, 0.65), Level(2, 20, 0.65), Level(1, 20, 0.42))
+_PREFETCHED = 3
 
 
 @dataclass(frozen=True)
@@ -59,19 +60,13 @@ class Pair:
         return (weight * distance).sum() / weight.sum()
 
 
-class Pairs(Dataset[Pair | InputError]):
+class Pairs:
     """Two different scans, or one and the template. Each is read from disk when needed, and not kept."""
 
     def __init__(self, scans: Sequence[Path], template: Path, config: Config) -> None:
         self._scans, self._template, self._config, self._box = scans, template, config, config.sizes
 
-    def __getitem__(self, number: int) -> Pair | InputError:
-        try:
-            return self._draw(number)
-        except InputError as error:  # raised in a loader's process, it would arrive with a traceback in its message
-            return error
-
-    def _draw(self, number: int) -> Pair:
+    def __getitem__(self, number: int) -> Pair:
         random = np.random.default_rng([self._config.seed, number])
         files = [
             self._scans[index] for index in random.choice(len(self._scans), min(len(self._scans), 2), replace=False)
@@ -84,6 +79,33 @@ class Pairs(Dataset[Pair | InputError]):
         if self._config.augment:
             frames = augmentation.misplaced(frames, network_grid(self._box).centre, random)
         return Pair(fixed.pyramid, moving.pyramid, frames, self._box, int(random.integers(2**31)))
+
+
+@dataclass(frozen=True)
+class PairLoader:
+    """The `pairs` with these `numbers`, in order. Threads read the next few while one is trained on.
+
+    torch's `DataLoader` would use processes. Those die of the SIGTERM that SLURM sends to a whole job, before the run
+    has saved, and hand the pairs over in more shared memory than a container has.
+    """
+
+    pairs: Pairs
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Pair]:
+        pool = ThreadPoolExecutor(_PREFETCHED, thread_name_prefix="cictm-pairs")
+        ahead = deque[Future[Pair]]()
+        try:
+            for number in self.numbers:
+                ahead.append(pool.submit(self.pairs.__getitem__, number))
+                if len(ahead) > _PREFETCHED:
+                    yield ahead.popleft().result()
+            yield from (future.result() for future in ahead)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _teacher_levels(box: Box) -> list[Level]:

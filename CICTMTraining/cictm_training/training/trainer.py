@@ -20,7 +20,7 @@ from cictm import threads as thread_owner
 from cictm.errors import InputError, RunError
 from cictm.files import outputs
 from cictm.files.paths import as_path
-from cictm.network import Weights, load_weights
+from cictm.network import SwinUNet, Weights, load_weights
 from cictm.settings import Device
 from cictm_training.preparation.folder import TEMPLATE_KEY, Prepared, scan_file
 from cictm_training.training.config import MODELS, Config, read_config
@@ -46,6 +46,11 @@ logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
+# A step of the paper's network holds up to 13.8 GB of tensors in float32, and 4.8 GB with gradient checkpointing.
+# These cards leave room for the optimiser, CUDA itself and torch's cache.
+_GPU_BYTES_WITHOUT_CHECKPOINTING = 20e9
+_GPU_BYTES_FOR_PAPERS_NETWORK = 7e9
+
 
 def train(
     data: PathLike,
@@ -65,14 +70,14 @@ def train(
     Args:
         data: The folder that `prepare` wrote.
         output: The folder for the weights, the checkpoint and the logs.
-        config: A bundled configuration's name or a YAML file. By default the run's own, or else one for the device.
+        config: A bundled configuration's name or a YAML file. By default the run's own, or one that fits the device.
         start: Weights to fine-tune, or "bundled".
         max_steps: The steps of the whole run, instead of the configuration's.
         max_minutes: The time of the whole run, if that ends first.
         device: "auto" takes CUDA GPUs if one works, and otherwise the CPU.
         processes: GPUs or CPU processes on each machine. Lightning starts the others by running this program again.
         nodes: Machines, in a job that SLURM or torchrun has started.
-        threads: CPU threads on each machine; by default as many as torch uses.
+        threads: CPU threads on each machine, or -1 for all cores; by default as many as torch uses.
 
     Raises:
         InputError: If the data, the folder or an option is refused.
@@ -92,10 +97,12 @@ def train(
         torch.random.fork_rng(devices=[]),
         _lightning_tamed(),
     ):
-        state, given = _state_for(folder, prepared, chosen, start, launch.device)
+        state, given = _state_for(folder, prepared, chosen, start, launch)
         recipe = Config(**state.config)
         torch.manual_seed(recipe.seed)
         network = MODELS[recipe.model](recipe.sizes)
+        if isinstance(network, SwinUNet):
+            network.gradient_checkpointing = 0 < launch.gpu_bytes < _GPU_BYTES_WITHOUT_CHECKPOINTING
         if given:
             network.load_state_dict(given.network.state_dict())
         pairs = Pairs(scans, scan_file(prepared.folder, TEMPLATE_KEY), recipe)
@@ -110,11 +117,11 @@ def train(
 
 
 def _state_for(
-    folder: Path, prepared: Prepared, config: Config | None, start: PathLike | None, processor: torch.device
+    folder: Path, prepared: Prepared, config: Config | None, start: PathLike | None, launch: Launch
 ) -> tuple[State, Weights | None]:
     """The state of the run in the folder, which must agree with what is asked, or a new one and its first weights."""
     state = read_state(folder)
-    recipe = config or (Config(**state.config) if state else read_config("gpu" if processor.type == "cuda" else "cpu"))
+    recipe = config or (Config(**state.config) if state else _default_config(launch))
     given = (
         None
         if start is None
@@ -142,6 +149,18 @@ def _state_for(
     state = State(recipe.model_dump(), prepared.fingerprint, len(prepared.part("train")), origin_of(given))
     state.hardware = given.training["hardware"]
     return state, given
+
+
+def _default_config(launch: Launch) -> Config:
+    """The paper's network if there are GPUs that it fits, and otherwise the small one."""
+    if launch.gpu_bytes >= _GPU_BYTES_FOR_PAPERS_NETWORK:
+        return read_config("gpu")
+    if launch.gpu_bytes and launch.is_first:
+        logger.info(
+            "The GPU has only %.0f GB, so it runs the configuration cpu; --config chooses another.",
+            launch.gpu_bytes / 2**30,
+        )
+    return read_config("cpu")
 
 
 def _fit(learner: Learner, keeper: Keeper, folder: Path, launch: Launch) -> None:
