@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -13,6 +14,8 @@ import torch
 import cictm
 import synthetic
 from cictm import alignment, devices, pipeline
+from cictm.files import nifti
+from cictm.files.reading import read_scan
 from CICTMRegistrationLib.Work import jobs
 from SlicerHost import scans
 
@@ -23,12 +26,13 @@ BRAIN = synthetic.moved(sitk.Transform(), synthetic.oblique_grid((3.0, 3.2, 3.4)
 def run(tmp_path):
     """Call it to register BRAIN to itself rigidly. It returns the messages."""
 
-    def job(**options):
+    def job(averages=(), **options):
         for role in ("fixed", "moving"):
             np.save(tmp_path / f"{role}.npy", sitk.GetArrayFromImage(BRAIN))
         images, messages = dict.fromkeys(("fixed", "moving"), scans.toRas(BRAIN).tolist()), []
         options = {"method": "rigid", "device": "auto"} | options
-        jobs.run({"kind": "register", "images": images, "options": options}, tmp_path, lambda **m: messages.append(m))
+        given = {"kind": "register", "images": images, "options": options, "averages": averages}
+        jobs.run(given, tmp_path, lambda **m: messages.append(m))
         return messages
 
     return job
@@ -102,3 +106,33 @@ def test_the_stages_of_the_job_that_compiles_say_so_and_later_ones_do_not(run, m
         stages = [message.get("stage", "") for message in run()]
     assert {"Compiling. Lining up the brains", "Compiling. Making the maps"} <= set(stages)
     assert "Making the maps" in [message.get("stage") for message in run()]
+
+
+def test_a_study_template_is_known_by_its_file_and_in_a_saved_scene(desktop, module, reopen, tmp_path):
+    from CICTMRegistrationLib.Scene import Inputs
+
+    for role, intent in (("fixed", nifti.AVERAGE), ("moving", "another intent")):
+        path = tmp_path / f"{role} é.nii.gz"
+        image = nibabel.Nifti1Image(
+            sitk.GetArrayFromImage(scans.blob(scans.FIXED_GRID)).T, scans.toRas(scans.FIXED_GRID)
+        )
+        image.header.set_intent("none", name=intent)
+        nibabel.save(image, path)
+        module.pick(role, desktop.load(path).GetName())
+        path.unlink()
+    settings = desktop.widgets["CICTMRegistration"].panel.settings
+    assert Inputs.studyTemplatesOf(settings.choices()) == ["fixed"]
+    reopen()
+    assert Inputs.studyTemplatesOf(settings.choices()) == ["fixed"]
+
+
+def test_a_study_template_reaches_the_library_with_its_mark(run, monkeypatch):
+    marks = {}
+
+    def register(**options):
+        marks.update({role: read_scan(options[role], role)[1] for role in ("fixed", "moving")})
+        raise cictm.InputError("Enough.")
+
+    monkeypatch.setattr(cictm, "register", register, raising=False)
+    run(averages=["fixed"])
+    assert marks == {"fixed": True, "moving": False}

@@ -7,7 +7,7 @@ from slicer.i18n import tr as _
 
 from cictm.settings import METHODS_OF_CHANGE
 from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Segments, Spaces
+from CICTMRegistrationLib.Scene import Segments, Spaces, StudyTemplates
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
 from CICTMRegistrationLib.Scene.Sampling import ancestors, between, matrixOf, resample
 from CICTMRegistrationLib.Steps import Progress, Steps, atOnce
@@ -106,6 +106,11 @@ def scansOf(choices: Choices, below: Any = None) -> dict[str, Image]:
     """The chosen scans by role, as `inWorld` places them."""
     volumes = {role: getattr(choices, role) for role in ROLES}
     return {role: image for role, volume in volumes.items() if volume and (image := inWorld(volume, below))}
+
+
+def studyTemplatesOf(choices: Choices) -> list[str]:
+    """The roles of the chosen scans that are a study's template."""
+    return [role for role in ROLES if StudyTemplates.isMarked(getattr(choices, role))]
 
 
 def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]]:

@@ -8,7 +8,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cictm import resources
-from CICTMRegistrationLib.Scene import Figures, Inputs, Samples, Views
+from CICTMRegistrationLib.Scene import Figures, Inputs, Samples, StudyTemplates, Views
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Widgets.AdvancedSection import AdvancedSection
 from CICTMRegistrationLib.Widgets.ChangeSection import ChangeSection
@@ -105,6 +105,8 @@ class Panel(slicer.util.VTKObservationMixin):
 
     def _onChoice(self) -> None:
         self.removeObservers(self._update)
+        for scan in filter(None, (self.settings[role] for role in Inputs.ROLES)):
+            StudyTemplates.remember(scan)
         for node in {self.settings[name] for name in ("moving", "fixed", "initial")} - {None}:
             for event in (
                 node.TransformModifiedEvent,

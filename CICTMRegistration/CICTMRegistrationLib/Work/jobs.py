@@ -3,7 +3,8 @@
 A job has a `kind`, `options`, and `images`: for each name, the matrix from (i, j, k) to RAS mm of `<name>.npy`,
 which is indexed [k, j, i], with a last axis of RAS mm in a field. An answer names its images in the same way.
 An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm. The images forward and inverse are
-the residuals, which come before the affine or its inverse; a linear result has none.
+the residuals, which come before the affine or its inverse; a linear result has none. A job's `averages`, if it
+has any, name the scans that are a study's template.
 """
 
 import gc
@@ -19,7 +20,7 @@ import torch
 
 import cictm
 from cictm import devices, threads
-from cictm.files import itk
+from cictm.files import itk, nifti
 from cictm.geometry import Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import RAS_TO_LPS, move
 from cictm.inspection import inspect_field
@@ -200,7 +201,10 @@ def _read(job: Job, folder: Path, name: str) -> tuple[np.ndarray, Grid]:
 
 def _read_scan(job: Job, folder: Path, name: str) -> sitk.Image:
     """Given an image instead of a path, the library names no file when it refuses a scan."""
-    return itk.to_image(*_read(job, folder, name))
+    image = itk.to_image(*_read(job, folder, name))
+    if name in job.get("averages", ()):
+        image.SetMetaData("intent_name", nifti.AVERAGE)
+    return image
 
 
 def _read_volume(job: Job, folder: Path, name: str) -> Volume:
