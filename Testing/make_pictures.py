@@ -29,10 +29,12 @@ def save(pixels, name):
     Image.fromarray(pixels).save(PICTURES / f"{name}.png", optimize=True)
 
 
-def fourUp(desktop, width, height):
-    """Pictures of the axial and the coronal view, at this size each."""
-    desktop.screen.viewport.setFixedSize(2 * width, 2 * height)
-    views = desktop.views[:2]
+def draw(desktop, width, height):
+    """Pictures of the layout's first two views, in a window that gives each this size."""
+    viewport, views = desktop.screen.viewport, desktop.views[:2]
+    columns = round(viewport.width() / views[0].size[0])
+    rows = round(viewport.height() / views[0].size[1])
+    viewport.setFixedSize(columns * width, rows * height)
     for view in views:
         view.logic.FitSliceToBackground()
     return [view.picture() for view in views]
@@ -41,7 +43,7 @@ def fourUp(desktop, width, height):
 def panelAndViews(desktop, module):
     QtTest.QTest.qWait(100)
     panel = pixelsOf(module.window.grab().toImage())[: module["notice"].geometry().bottom() + 20, :, :3]
-    views = np.vstack(fourUp(desktop, 460, len(panel) // 2))
+    views = np.vstack(draw(desktop, 460, len(panel) // 2))
     return np.hstack([panel[: len(views)], views])
 
 
@@ -71,7 +73,7 @@ def main():
 
         def show(name):
             module.click(name)
-            return fourUp(desktop, 400, 340)[0]
+            return draw(desktop, 400, 340)[0]
 
         save(np.vstack([np.hstack(list(map(show, row))) for row in GALLERY]), "views")
         desktop.screen.viewport.setFixedSize(1500, 420)

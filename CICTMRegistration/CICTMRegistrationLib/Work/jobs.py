@@ -33,7 +33,12 @@ Send = Callable[..., None]
 Makers = dict[str, Callable[[], Volume]]
 
 _FLIP = (-1, -1, 1)  # between LPS and RAS
-_WHY_UNUSED = {devices.NO_CUDA_BUILD: "build", devices.NO_GPU: "driver", devices.OUT_OF_MEMORY: "memory"}
+_WHY_UNUSED = {
+    devices.NO_CUDA_BUILD: "build",
+    devices.NO_GPU: "driver",
+    devices.OLD_DRIVER: "driver",
+    devices.OUT_OF_MEMORY: "memory",
+}
 _has_card = cache(devices.has_nvidia_card)
 
 
