@@ -1,5 +1,6 @@
 """Carrying things across with a mapping that is known in closed form."""
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -47,6 +48,64 @@ def test_labels_keep_their_values_even_if_loaded_as_a_scan(module, carry, kind):
     np.testing.assert_array_equal(np.unique(slicer.util.arrayFromVolume(copy)), values)
     assert copy.GetClassName() == kind
     assert "outside" not in module.text("useNotice")
+
+
+@pytest.mark.parametrize("kind", ["vtkMRMLLabelMapVolumeNode", "vtkMRMLScalarVolumeNode"])
+def test_labels_that_a_header_rescaled_are_whole_numbers_again(carry, tmp_path, kind):
+    values = np.array([0, 4, 17, 41, 2035.0])
+    shells = np.clip(5 - np.linalg.norm(scans.pointsOf(OWN_GRID), axis=-1) // 3, 0, 4).astype(int)
+    nibabel.save(nibabel.Nifti1Image(values[shells], np.eye(4), dtype=np.int16), tmp_path / "atlas.nii")
+    voxels = nibabel.load(tmp_path / "atlas.nii").get_fdata(dtype=np.float32)
+    assert np.any(voxels % 1)
+    copy = carry(scans.addUnsaved(scans.onGrid(voxels, OWN_GRID), "atlas", kind))
+    np.testing.assert_array_equal(np.unique(slicer.util.arrayFromVolume(copy)), values)
+
+
+def test_a_map_with_gaps_keeps_its_values_and_its_extent(module, carry):
+    radius = np.linalg.norm(scans.pointsOf(OWN_GRID), axis=-1)
+    copy = carry(scans.addUnsaved(scans.onGrid(np.float32(np.where(radius < 18, 0.5, np.nan)), OWN_GRID), "p"))
+    voxels = slicer.util.arrayFromVolume(copy)
+    inside = np.linalg.norm(scans.toMoving(scans.pointsOf(FIXED_GRID)), axis=-1) < 18
+    np.testing.assert_allclose(voxels[~np.isnan(voxels)], 0.5, rtol=1e-5)
+    assert np.isfinite(voxels).sum() == pytest.approx(inside.sum(), rel=0.02)
+    assert "NaN" in module.text("useNotice")
+
+
+def test_what_a_ct_does_not_cover_is_missing_and_not_water(module, carry):
+    slab = scans.obliqueGrid((70, 60, 8), (1.0, 1.2, 2.0), (0.1, 0, 0))
+    hounsfield = np.random.default_rng(0).integers(-1000, -900, (8, 60, 70), np.int16)
+    voxels = slicer.util.arrayFromVolume(carry(scans.addUnsaved(scans.onGrid(hounsfield, slab), "CT")))
+    assert 0.5 < np.isnan(voxels).mean() < 0.95
+    assert np.nanmax(voxels) < -900
+    assert "NaN" in module.text("useNotice")
+
+
+def test_an_empty_volume_gives_an_empty_copy(carry):
+    copy = carry(scans.addUnsaved(scans.ball(OWN_GRID, 0, 0), "nothing"))
+    assert not slicer.util.arrayFromVolume(copy).any()
+
+
+def test_a_whole_head_gets_no_notice(module, carry):
+    carry(scans.addUnsaved(scans.blob(OWN_GRID, width=20), "T2"))
+    assert module.text("useNotice") == "Made T2 on fixed."
+
+
+@pytest.mark.parametrize("kind", ["vtkMRMLLabelMapVolumeNode", "segmentation"])
+@pytest.mark.parametrize(("way", "isWrong"), [("toFixed", True), ("toMoving", False)])
+def test_an_atlas_that_fits_the_other_brain_is_named_as_a_wrong_direction(
+    module, pair, script, register, stage, kind, way, isWrong
+):
+    script()
+    np.save(stage / "result/moving_mask.npy", sitk.GetArrayFromImage(scans.ball(MOVING_GRID, (15, 0, 0), 25)))
+    register()
+    atlas = scans.ball(OWN_GRID, 0, 23)
+    if kind == "segmentation":
+        scans.addSegmentation("atlas", brain=atlas)
+    else:
+        scans.addUnsaved(atlas, "atlas", kind)
+    module.pick("carried", "atlas")
+    module.run(way)
+    assert ("wrong direction" in module.text("useNotice")) == isWrong
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -14,6 +14,7 @@ import torch
 import cictm
 import synthetic
 from cictm import alignment, devices, pipeline
+from cictm.errors import RunError
 from cictm.files import nifti
 from cictm.files.reading import read_scan
 from CICTMRegistrationLib.Work import jobs
@@ -92,6 +93,22 @@ def test_the_start_is_turned_from_ras_to_lps_and_a_lack_of_memory_is_a_message(r
     (message,) = run(initial=[[1, 0, 0.1, 5], [0, 1, 0, 6], [0, 0, 1, 7], [0, 0, 0, 1]])
     assert "not enough memory" in message["problem"]
     assert given["initial"].TransformPoint((0, 0, 10)) == (-6, -6, 17)
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (RunError("It cannot go on."), "It cannot go on."),
+        (RuntimeError("DefaultCPUAllocator: no"), "not enough memory"),
+    ],
+)
+def test_a_foreseen_failure_is_a_message_and_does_not_end_the_worker(run, monkeypatch, error, words):
+    def register(**_options):
+        raise error
+
+    monkeypatch.setattr(cictm, "register", register, raising=False)
+    (message,) = run()
+    assert words in message["problem"]
 
 
 def test_the_stages_of_the_job_that_compiles_say_so_and_later_ones_do_not(run, monkeypatch):

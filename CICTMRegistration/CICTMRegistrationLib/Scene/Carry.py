@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from slicer.i18n import tr as _
 
-from cictm.labels import looks_like_labels
+from cictm.belonging import MOST_OUTSIDE, Lattice, ScanMask, fits_target_better
+from cictm.fill import default_fill
+from cictm.labels import looks_like_labels, restore_labels
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Segments, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, addNode, addVolume, imageOf, move, windowOf
 from CICTMRegistrationLib.Scene.Result import Result
-from CICTMRegistrationLib.Scene.Sampling import ancestors, between, follow, resample
+from CICTMRegistrationLib.Scene.Sampling import ancestors, between, follow, matrixOf, resample, resampleWithGaps
 from CICTMRegistrationLib.Steps import Steps
 
 # A region of interest or a plane cannot be bent.
@@ -37,17 +39,13 @@ class _Way:
         images = result.essentials()
         result.restoreInterpolation()
         self.backwards, self._onwards = (result.need(role).GetTransformFromParent() for role in (pulling, pushing))
-        self.target, self._mask = images[f"{onto}_mask"].grid, images[f"{source}_mask"]
+        self.target = images[f"{onto}_mask"].grid
+        self.sourceBrain = ScanMask(*images[f"{source}_mask"])
+        self.targetBrain = ScanMask(*images[f"{onto}_mask"])
 
     def onwards(self, points: np.ndarray) -> np.ndarray:
         """Where [n, 3] points land."""
         return follow(self._onwards, points)
-
-    def outside(self, points: np.ndarray) -> np.ndarray:
-        """Which of [n, 3] points are not in the brain that was registered."""
-        indices, inside = self._mask.grid.nearest(points)
-        inside[inside] = self._mask.voxels[tuple(indices[inside].T)] > 0
-        return ~inside
 
 
 def carry(result: Result, node: Any, onto: str) -> Steps[Carried]:
@@ -92,7 +90,7 @@ def _markups(node: Any, way: _Way, name: str) -> tuple[Any, list[str]]:
     for n, point in zip(placed, way.onwards(points), strict=True):
         copy.SetNthControlPointPosition(n, *point)
     copy.EndModify(before)
-    outside = int(way.outside(points).sum())
+    outside = np.count_nonzero(~way.sourceBrain.holds(points))
     notice = _("{count} of {total} points lie outside the registered brain, where positions are only approximate.")
     return copy, [notice.format(count=outside, total=len(points))] if outside else []
 
@@ -100,10 +98,21 @@ def _markups(node: Any, way: _Way, name: str) -> tuple[Any, list[str]]:
 def _volume(node: Any, way: _Way, name: str) -> Steps[tuple[Any, list[str]]]:
     if node.GetImageData() is None or node.GetImageData().GetNumberOfScalarComponents() != 1:
         raise Refusal(_("That volume must have one value per voxel."))
-    image, parent, isLabelMap = imageOf(node), node.GetParentTransformNode(), node.IsA("vtkMRMLLabelMapVolumeNode")
+    image = imageOf(node)
+    parent = node.GetParentTransformNode()
+    isLabelMap = node.IsA("vtkMRMLLabelMapVolumeNode")
     labels = isLabelMap or looks_like_labels(image.voxels)
-    notices = _whatLiesOutside([image], parent, way)
-    carried = yield from resample(image, way.target, way.backwards, between(None, parent), smooth=not labels)
+    if labels:
+        image = Image(restore_labels(image.voxels), image.toRas)
+    notices = _whereItLies([image], parent, way, labels)
+    toImage = way.backwards, between(None, parent)
+    if labels or np.isfinite(image.voxels).all():
+        fill = 0 if isLabelMap else default_fill(image.voxels, is_label_map=labels)
+        carried = yield from resample(image, way.target, *toImage, smooth=not labels, fill=fill)
+    else:
+        carried = yield from resampleWithGaps(image, way.target, *toImage)
+    if np.isnan(carried.voxels).any():
+        notices.append(_("Where it has no data, the copy holds NaN, which was not blended into the rest."))
     if labels:
         notices += _whatWasLost([image], [carried])
     if labels and not isLabelMap:
@@ -127,7 +136,8 @@ def _segmentation(node: Any, way: _Way, name: str, scan: Any) -> Steps[tuple[Any
     copy.GetSegmentation().DeepCopy(segmentation)  # this announces each segment, which the Data module waits for
     copy.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     _drawAs(copy, node)
-    return copy, _whatLiesOutside(before, parent, way) + _whatWasLost(before, list(map(Segments.imageOfLayer, layers)))
+    after = list(map(Segments.imageOfLayer, layers))
+    return copy, _whereItLies(before, parent, way, labels=True) + _whatWasLost(before, after)
 
 
 def _drawAs(copy: Any, node: Any) -> None:
@@ -139,25 +149,49 @@ def _drawAs(copy: Any, node: Any) -> None:
         copy.GetDisplayNode().SetVisibility(True)
 
 
-def _whatLiesOutside(images: list[Image], parent: Any, way: _Way) -> list[str]:
-    """Judged on a sample of the voxels that are not zero, in images below the transform node `parent`."""
-    marked = [np.flatnonzero((image.voxels != 0) & np.isfinite(image.voxels)) for image in images]
+def _whereItLies(images: list[Image], parent: Any, way: _Way, labels: bool) -> list[str]:
+    """Notices on images below the transform node `parent`. Of a scan only the brain counts: every head has a neck."""
+    points = _markedPoints(images, parent)
+    toWorld = matrixOf(between(parent, None))
+    lattice = None if toWorld is None else Lattice(images[0].voxels.shape, toWorld @ images[0].toRas)
+    notices = []
+    if fits_target_better(lattice, points, way.sourceBrain, way.targetBrain):
+        notices.append(_("This is probably the wrong direction: it seems to lie on that scan already. Try the other."))
+    near = way.sourceBrain.is_near(points)
+    if labels or not near.any():
+        if np.count_nonzero(~near) > MOST_OUTSIDE * len(points):
+            outside = _("{share} % of it lies outside the registered brain, where positions are only approximate.")
+            notices.append(outside.format(share=_percent(~near)))
+        cutOff = _("{share} % of it falls beyond the other scan, and was cut off.")
+    else:
+        points = points[way.sourceBrain.holds(points)]
+        cutOff = _("{share} % of the brain in it falls beyond the other scan, and was cut off.")
+    _indices, inside = way.target.nearest(way.onwards(points))
+    if not inside.all():
+        notices.append(cutOff.format(share=_percent(~inside)))
+    return notices
+
+
+def _markedPoints(images: list[Image], parent: Any) -> np.ndarray:
+    """[n, 3] in the world's RAS mm: an even sample of the voxels that are neither zero nor missing."""
+    marked = [np.flatnonzero(_isMarked(image)) for image in images]
     stride = 1 + sum(map(len, marked)) // _SAMPLES
     own = [
         move(image.toRas, np.column_stack(np.unravel_index(indices[::stride], image.voxels.shape)[::-1]))
         for image, indices in zip(images, marked, strict=True)
     ]
-    points = follow(between(parent, None), np.concatenate(own))
-    shares = {
-        _("{share} % of it lies outside the registered brain, where positions are only approximate."): way.outside(
-            points
-        ),
-        _("{share} % of it falls beyond the other scan, and was cut off."): ~way.target.nearest(way.onwards(points))[1],
-    }
-    return [words.format(share=max(1, round(100 * where.mean()))) for words, where in shares.items() if where.any()]
+    return follow(between(parent, None), np.concatenate(own))
+
+
+def _isMarked(image: Image) -> np.ndarray:
+    return (image.voxels != 0) & np.isfinite(image.voxels)
+
+
+def _percent(where: np.ndarray) -> int:
+    return max(1, round(100 * where.mean()))
 
 
 def _whatWasLost(before: list[Image], after: list[Image]) -> list[str]:
-    counts = [sum(len(np.unique(each.voxels[each.voxels != 0])) for each in images) for images in (before, after)]
+    counts = [sum(len(np.unique(each.voxels[_isMarked(each)])) for each in images) for images in (before, after)]
     notice = _("{count} of {total} labels are missing from the copy: too small for its voxels, or cut off.")
     return [notice.format(count=counts[0] - counts[1], total=counts[0])] if counts[1] < counts[0] else []

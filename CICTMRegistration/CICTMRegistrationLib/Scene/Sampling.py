@@ -52,8 +52,8 @@ def follow(transform: Any, points: np.ndarray) -> np.ndarray:
     return vtk_to_numpy(after.GetData()).reshape(-1, 3).copy()
 
 
-def resample(image: Image, target: Grid, *toImage: Any, smooth: bool) -> Steps[Image]:
-    """`image` on `target`, and 0 beyond its own extent. `toImage` takes the target's RAS points to the image's.
+def resample(image: Image, target: Grid, *toImage: Any, smooth: bool, fill: float = 0) -> Steps[Image]:
+    """`image` on `target`, and `fill` beyond its own extent. `toImage` takes the target's RAS points to the image's.
 
     With `smooth` it is trilinear and gives float32. Otherwise each voxel takes the nearest one's value and type.
     """
@@ -62,6 +62,7 @@ def resample(image: Image, target: Grid, *toImage: Any, smooth: bool) -> Steps[I
     reslice.SetResliceTransform(chain(target.toRas, *toImage, np.linalg.inv(image.toRas)))
     reslice.SetOutputOrigin(0, 0, 0)
     reslice.SetOutputSpacing(1, 1, 1)
+    reslice.SetBackgroundLevel(fill)
     if smooth:
         reslice.SetInterpolationModeToLinear()
         reslice.SetOutputScalarType(vtk.VTK_FLOAT)
@@ -73,6 +74,21 @@ def resample(image: Image, target: Grid, *toImage: Any, smooth: bool) -> Steps[I
         reslice.UpdateWholeExtent()
         voxels[first : first + slices] = fromVtk(reslice.GetOutput())
         yield Progress(_("Resampling"), first / depth)
+    return Image(voxels, target.toRas)
+
+
+def resampleWithGaps(image: Image, target: Grid, *toImage: Any) -> Steps[Image]:
+    """The same by normalised convolution: trilinear among the finite voxels alone, as float32.
+
+    A result is NaN exactly where its nearest voxel is not finite or lies beyond the image, so gaps keep their size.
+    """
+    present = np.isfinite(image.voxels)
+    marks = Image(present.view(np.uint8), image.toRas)
+    sums = yield from resample(Image(np.where(present, image.voxels, 0), image.toRas), target, *toImage, smooth=True)
+    weights = yield from resample(marks, target, *toImage, smooth=True)
+    known = yield from resample(marks, target, *toImage, smooth=False)
+    voxels = np.full(target.shape, np.nan, np.float32)
+    np.divide(sums.voxels, weights.voxels, out=voxels, where=known.voxels > 0)
     return Image(voxels, target.toRas)
 
 

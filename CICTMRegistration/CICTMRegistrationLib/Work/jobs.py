@@ -20,6 +20,7 @@ import torch
 
 import cictm
 from cictm import devices, threads
+from cictm.errors import RunError, is_out_of_memory
 from cictm.files import itk, nifti
 from cictm.geometry import Grid, Transform, TransformPair, Volume
 from cictm.geometry.affines import RAS_TO_LPS, move
@@ -67,9 +68,11 @@ def run(job: Job, folder: Path, send: Send) -> None:
     try:
         kinds = {"register": _register, "change": _change, "inspect": _inspect, "export": _export}
         send(answer=kinds[job["kind"]](job, folder, send))
-    except cictm.InputError as error:
+    except (cictm.InputError, RunError) as error:
         send(problem=str(error))
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         send(problem="There is not enough memory for these scans. Close other programs and try again.")
     except OSError as error:
         send(problem=f"The files could not be written: {error.strerror or 'the disk may be full'}.")
