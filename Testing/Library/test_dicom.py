@@ -12,6 +12,8 @@ import SimpleITK as sitk
 from pydicom import uid
 
 import synthetic
+from cictm.files.dicom import headers
+from cictm.files.reading import read_image
 from small_scans import (
     POINTS,
     UID_ROOT,
@@ -96,6 +98,26 @@ def test_a_fragment_that_claims_gigabytes_never_reaches_itk(tmp_path, monkeypatc
     assert "damaged" in refusal(tmp_path)
 
 
+@pytest.mark.parametrize(("compressor", "marker", "at"), [("JPEG", b"\xff\xc3", 5), ("JPEG2000", b"\xff\x51", 7)])
+def test_a_picture_that_claims_to_be_huge_never_reaches_itk(tmp_path, monkeypatch, compressor, marker, at):
+    images = slices()
+    syntax = compressed(images, compressor, tmp_path)
+    content = bytearray(images[0].PixelData)
+    content[content.index(marker) + at] = 0xF0
+    images[0].PixelData = bytes(content)
+    written(images, tmp_path, syntax=syntax)
+    monkeypatch.setattr(sitk, "ReadImage", lambda *_, **__: pytest.fail("ITK would take the memory"))
+    assert "damaged" in refusal(tmp_path)
+
+
+def test_a_deflated_file_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(headers, "_MOST_INFLATED_BYTES", 10**5)
+    images = slices()
+    images[0].PixelData += bytes(10**5)
+    written(images, tmp_path, syntax=uid.DeflatedExplicitVRLittleEndian)
+    assert "export it uncompressed" in refusal(tmp_path)
+
+
 def test_compressed_frames_are_read(tmp_path):
     whole = enhanced(slices())
     (path,) = written([whole], tmp_path)
@@ -149,14 +171,116 @@ def test_the_list_says_if_a_file_would_choose_only_part_of_a_series(tmp_path):
     assert refusal(tmp_path).count("in 2 folders") == 1
 
 
-@pytest.mark.parametrize("difference", [{"EchoTime": 80}, {"ImageType": ["ORIGINAL", "PRIMARY", "P"]}])
-def test_echoes_and_phase_in_one_series_are_chosen_like_series(tmp_path, difference):
-    images = slices() + slices(voxels=OTHER, **difference)
+def test_echoes_in_one_series_are_chosen_like_series(tmp_path):
+    images = slices() + slices(voxels=OTHER, EchoTime=80)
     written(images, tmp_path / "classic")
     first, second = chosen_from(refusal(tmp_path / "classic"), tmp_path / "classic")
     assert_reads_as(first)
     assert_reads_as(second, OTHER)
     assert "20 slices in 10 places" in refusal(written([enhanced(images)], tmp_path / "enhanced")[0])
+
+
+@pytest.mark.parametrize("series", [3, 4])
+def test_phase_in_files_of_its_own_is_read_only_if_one_of_them_is_given(tmp_path, series):
+    phase = written(slices(series, OTHER, ImageType=["ORIGINAL", "PRIMARY", "P"]), tmp_path, "a")
+    written(slices(), tmp_path, "b")
+    assert_reads_as(tmp_path)
+    assert_reads_as(phase[0], OTHER)
+
+
+@pytest.mark.parametrize("others", [["PHASE"], ["REAL", "IMAGINARY", "PHASE"]])
+def test_the_magnitude_is_taken_from_a_file_that_holds_other_components_too(tmp_path, others):
+    whole = enhanced(slices(voxels=OTHER) * len(others) + slices())
+    components = np.repeat([*others, "MAGNITUDE"], len(VOXELS)).tolist()
+    for frame, component in zip(whole.PerFrameFunctionalGroupsSequence, components, strict=True):
+        kind = item(FrameType=["ORIGINAL", "PRIMARY", "T1", "NONE"], ComplexImageComponent=component)
+        frame.MRImageFrameTypeSequence = [kind]
+    assert_reads_as(written([whole], tmp_path)[0])
+    assert_reads_as(tmp_path)
+
+
+@pytest.mark.parametrize("count", [24, 48, 1000, VOXELS[0].nbytes])
+@pytest.mark.parametrize("spare", [bytes, np.random.default_rng(0).bytes])
+def test_spare_bytes_within_or_after_the_pixel_data_do_not_matter(tmp_path, spare, count):
+    smooth = np.broadcast_to(VOXELS[:, :1], VOXELS.shape) + np.arange(12, dtype=np.int16)[:, None]
+    images = slices(voxels=smooth)
+    for image in images:
+        image.PixelData += spare(count)
+    for path in written(images, tmp_path):
+        path.write_bytes(path.read_bytes() + b"\xe1\x7f\1\0SQ\0\0\xff\xff\xff\xff" + spare(count))
+    assert_reads_as(tmp_path, smooth)
+
+
+def test_a_header_with_too_few_columns_is_not_taken_for_spare_bytes(tmp_path):
+    written(slices(voxels=np.broadcast_to(VOXELS[:, :1], VOXELS.shape), Columns=12), tmp_path)
+    assert "damaged" in refusal(tmp_path)
+
+
+def in_a_private_syntax(paths, *, scrambled=False):
+    standard, private = b"1.2.840.10008.1.2.1\0", b"1.2.840.113619.5.2\0\0"
+    for path in paths:
+        content = path.read_bytes().replace(standard, private)
+        end = 144 + int.from_bytes(content[140:144], "little")
+        path.write_bytes(content[:end] + (content[end:][::-1] if scrambled else content[end:]))
+    return paths
+
+
+@pytest.mark.parametrize("scrambled", [False, True])
+def test_pictures_in_a_private_syntax_do_not_matter_to_the_scan(tmp_path, scrambled):
+    paths = written(slices(), tmp_path)
+    in_a_private_syntax(written(slices(4)[:2], tmp_path, "foreign"), scrambled=scrambled)
+    assert_reads_as(tmp_path)
+    assert_reads_as(paths[0])
+
+
+def test_a_second_scan_in_a_private_syntax_is_listed_and_not_called_damaged(tmp_path):
+    written(slices(), tmp_path)
+    in_a_private_syntax(written(slices(4), tmp_path, "foreign"))
+    readable, foreign = chosen_from(refusal(tmp_path), tmp_path)
+    assert_reads_as(readable)
+    assert "private encoding" in refusal(foreign)
+
+
+def ramp(points):
+    return points @ [3, -5, 20]
+
+
+def with_gaps(gaps, *, tilt=0.0, numbers=None):
+    """Slices that are these many mm apart, whose values are a linear function of their place."""
+    step = (POINTS[1, 0, 0] - POINTS[0, 0, 0]) / 4 + tilt * (POINTS[0, 1, 0] - POINTS[0, 0, 0]) / 3
+    points = POINTS[0] + np.cumsum([0, *gaps])[:, None, None, None] * step
+    images = slices(voxels=np.round(ramp(points)).astype(np.int16), points=points)
+    for image, number in zip(images, numbers or range(len(images)), strict=True):
+        image.InstanceNumber = number
+    return images, points
+
+
+@pytest.mark.parametrize(
+    ("gaps", "tilt", "numbers"),
+    [
+        ([2.5] * 6 + [3.75] + [5] * 5, 0.3, None),
+        ([5] * 4 + [2.5] * 6, 0, [*range(5), *range(100, 106)]),
+        ([2] * 4 + [10] * 4, 0, [None] * 9),
+        ([4, 4, 4, 5.5] * 3, 0.2, None),
+        ([3.6, 4.4, 4.1, 3.5, 4.5, 4], 0, None),
+    ],
+)
+def test_unevenly_spaced_slices_are_placed_by_their_positions(tmp_path, caplog, gaps, tilt, numbers):
+    images, points = with_gaps(gaps, tilt=tilt, numbers=numbers)
+    written(images, tmp_path)
+    volume = read_image(tmp_path, "scan")
+    places = volume.grid.places()
+    np.testing.assert_allclose(volume.array, ramp(places), atol=0.6)
+    np.testing.assert_allclose(places[[0, -1]], points[[0, -1]], atol=2e-3)
+    assert volume.grid.spacing[2] < 1.15 * min(gaps)
+    assert "resamples them" in caplog.text
+
+
+@pytest.mark.parametrize("missing", [[1], [10], [16], [19], [4, 5, 6], [3, 5], [2, 5, 8, 11], [3, 5, 7, 9]])
+@pytest.mark.parametrize("gaps", [[3] * 20, [2.5] * 13 + [5] * 7])
+def test_missing_slices_are_not_taken_for_uneven_spacing(tmp_path, gaps, missing):
+    written([image for z, image in enumerate(with_gaps(gaps)[0]) if z not in missing], tmp_path)
+    assert "has missing slices" in refusal(tmp_path)
 
 
 def accessories(folder):
@@ -202,9 +326,9 @@ def moved_by(shift):
 @pytest.mark.parametrize(
     ("images", "cause"),
     [
-        (slices()[:4] + slices()[5:], "missing or unevenly spaced slices (4 to 8 mm apart)"),
-        (slices()[:1] + slices()[2:], "missing or unevenly spaced"),
-        (moved_by(0.1 * (POINTS[1, 0, 0] - POINTS[0, 0, 0])), "unevenly spaced"),
+        (slices()[:4] + slices()[5:], "missing slices (the others are 4 to 8 mm apart)"),
+        (slices()[:1] + slices()[2:], "missing slices"),
+        (with_gaps([1, 1, 1, 20, 25, 20])[0], "missing slices"),
         (moved_by(POINTS[0, 0, 1] - POINTS[0, 0, 0]), "shifted sideways"),
         (slices() + slices(voxels=OTHER), "20 slices in 10 places"),
         (slices() + slices(voxels=OTHER)[:1], "11 slices in 10 places"),
@@ -221,7 +345,6 @@ def moved_by(shift):
         (slices(PhotometricInterpretation="RGB", SamplesPerPixel=3), "colour"),
         (slices(Rows=60000, Columns=60000), "too large"),
         (slices(Rows=9000, Columns=9000, PixelSpacing=[0.02, 0.02]), "cut short"),
-        (slices(Columns=12), "damaged"),
     ],
 )
 def test_a_series_that_is_no_single_volume_is_refused(tmp_path, images, cause):

@@ -1,7 +1,10 @@
 """Scans as people save them are read alike; what cannot be registered is refused in one line."""
 
 import gzip
+import re
+import subprocess
 import tracemalloc
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -9,10 +12,12 @@ import pytest
 import SimpleITK as sitk
 from typer.testing import CliRunner
 
+import cictm
 import synthetic
 from cictm import InputError
 from cictm.__main__ import app
-from cictm.files import itk
+from cictm.files import itk, keep_form
+from cictm.files.mappings import read_mapping
 from cictm.files.reading import read_image, read_voxels
 from cictm.geometry.affines import RAS_TO_LPS, affine
 
@@ -146,10 +151,124 @@ def test_an_image_that_cannot_be_registered_is_refused(tmp_path, image, cause):
     assert cause in refusal(saved(image, tmp_path / ("a.nrrd" if isinstance(image, sitk.Image) else "a.nii")))
 
 
-def test_orientations_that_disagree_are_refused(tmp_path):
-    image = nifti()
-    image.set_qform(np.diag([-1, 1, 1, 1]) @ TO_RAS, code=1)
-    assert "disagree" in refusal(saved(image, tmp_path / "a.nii"))
+def coregistered(kind=nib.Nifti1Image):
+    """As SPM leaves a scan: the sform is `TO_RAS`, and the qform 6 mm from it."""
+    image = kind(VOXELS.T, TO_RAS)
+    image.set_data_dtype(np.int16)
+    image.set_qform(affine(target=[6, 0, 0]) @ TO_RAS, code=1)
+    image.header["descrip"] = b"Doe"
+    return image
+
+
+def test_the_command_in_the_refusal_of_two_orientations_works_as_typed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(cictm.__file__).parents[1]))
+    path = saved(coregistered(), tmp_path / "it's $HOME & 脳.nii")
+    before = path.read_bytes()
+    (command,) = re.findall("disagree.*`(.*)`", refusal(path))
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path)
+    (copy,) = tmp_path.glob("*.nii.gz")
+    assert_is_the_scan(copy)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(("kind", "name"), [(nib.Nifti1Pair, "a.img"), (nib.Nifti2Image, "a.nii.gz")])
+def test_a_copy_with_the_qform_alone_has_the_same_values_and_no_free_text(tmp_path, kind, name):
+    original = nib.load(saved(coregistered(kind), tmp_path / name))
+    arguments = ["qform", str(tmp_path / name), str(tmp_path / "copy.nii")]
+    assert keep_form.main(arguments) is None
+    voxels, grid = read_voxels(tmp_path / "copy.nii", "scan")
+    np.testing.assert_array_equal(voxels.T, original.get_fdata().astype(np.float32))
+    np.testing.assert_allclose(RAS_TO_LPS @ grid.matrix, original.get_qform(), atol=1e-4)
+    assert b"Doe" not in (tmp_path / "copy.nii").read_bytes()[:540]
+    assert "exists already" in keep_form.main(arguments)
+
+
+def with_fields(image, path, **fields):
+    """Saved with header fields that nibabel would not write."""
+    content = image.to_bytes()
+    header = nib.Nifti1Header(content[:348])
+    for name, value in fields.items():
+        header[name] = value
+    path.write_bytes(header.binaryblock + content[348:])
+    return path
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"scl_slope": 2, "scl_inter": np.nan}, {"scl_slope": 2, "dim": [4, *GRID.size, 0, 0, 0, 0], "vox_offset": 0}],
+)
+def test_header_fields_that_were_left_unset_do_not_matter(tmp_path, fields):
+    assert_is_the_scan(with_fields(nifti(VOXELS.T / 2), tmp_path / "a.nii", **fields))
+
+
+@pytest.mark.parametrize("sform_code", [0, 1])
+def test_a_quaternion_that_rounding_left_too_long_is_a_half_turn(tmp_path, sform_code):
+    axis = np.array([0.6, 0.0, 0.8])
+    matrix = affine((2 * np.outer(axis, axis) - np.eye(3)) * [2, 3, 4], target=[5, 6, 7])
+
+    def with_length(length):
+        b, c, d = length * axis
+        fields = {"quatern_b": b, "quatern_c": c, "quatern_d": d, "qform_code": 1, "sform_code": sform_code}
+        return with_fields(nifti(matrix=matrix), tmp_path / "a.nii", **fields)
+
+    np.testing.assert_allclose(RAS_TO_LPS @ read_image(with_length(1 + 1e-6), "scan").grid.matrix, matrix, atol=1e-5)
+    assert ("disagree" if sform_code else "impossible") in refusal(with_length(1.5))
+
+
+def test_nibabel_images_are_read_as_their_files(tmp_path):
+    scaled = nifti()
+    scaled.set_data_dtype(np.int16)
+    in_metres = nifti(matrix=affine(0.001) @ TO_RAS)
+    in_metres.header.set_xyzt_units("meter")
+    images = {
+        "a.nii.gz": scaled,
+        "b.nii": in_metres,
+        "c.nii.bz2": nib.Nifti2Image(VOXELS.T[..., None], TO_RAS),
+        "d.img": nib.Nifti1Pair(VOXELS.T, TO_RAS),
+        "e.mgz": nib.MGHImage(VOXELS.T, TO_RAS),
+    }
+    for name, image in images.items():
+        assert_is_the_scan(image)
+        assert_is_the_scan(nib.load(saved(image, tmp_path / name)))
+    assert_is_the_scan(nib.load(with_fields(nifti(), tmp_path / "f.nii", vox_offset=0)))
+    moved_later = nifti(matrix=np.eye(4))
+    moved_later.affine[:] = TO_RAS
+    assert_is_the_scan(moved_later)
+    mask = nib.Nifti1Image(VOXELS.T > 150, TO_RAS, scaled.header)
+    np.testing.assert_array_equal(read_voxels(mask, "mask")[0], (VOXELS > 150).astype(np.uint8), strict=True)
+
+
+def test_nibabel_images_get_the_checks_of_their_files(tmp_path):
+    cut, unset = saved(nifti(), tmp_path / "a.nii"), saved(nib.MGHImage(VOXELS.T, TO_RAS), tmp_path / "a.mgh")
+    cut.write_bytes(cut.read_bytes()[:-9])
+    unset.write_bytes(unset.read_bytes()[:28] + bytes(2) + unset.read_bytes()[30:])
+    assert "cut short" in refusal(nib.load(cut))
+    assert "4D series" in refusal(nifti(np.stack([VOXELS.T] * 2, -1)))
+    assert "each side must be" in refusal(nifti(matrix=affine(100)))
+    for image in (nifti(matrix=None), nib.AnalyzeImage(VOXELS.T, TO_RAS), nib.load(unset)):
+        assert "which side is left" in refusal(image)
+    image = coregistered()
+    assert "set_qform(None)" in refusal(image)
+    assert "Doe" not in refusal(image)
+    image.set_qform(None)
+    assert_is_the_scan(image)
+
+
+def test_ants_images_are_read_as_their_files(tmp_path):
+    ants = pytest.importorskip("ants")
+    assert_is_the_scan(ants.image_read(str(saved(SCAN, tmp_path / "a.nii"))))
+    assert "4D series" in refusal(ants.image_read(str(saved(sitk.JoinSeries([SCAN] * 2), tmp_path / "b.nii"))))
+    vectors = np.random.default_rng(0).normal(size=(*VOXELS.shape, 3)).astype(np.float32)
+    field = ants.image_read(str(saved(synthetic.like(vectors, SCAN), tmp_path / "c.nii")))
+    assert "3 values per voxel" in refusal(field)
+    np.testing.assert_array_equal(np.moveaxis(read_mapping(field).data.numpy(), 0, -1), vectors)
+    np.testing.assert_allclose(read_mapping(field).grid.matrix, GRID.matrix, atol=1e-4)
+
+
+@pytest.mark.parametrize("given", [VOXELS, None, 3, b"a.nii", ["a.nii"]], ids=lambda given: type(given).__name__)
+def test_an_object_that_is_no_image_is_refused_by_its_type(given):
+    with pytest.raises(InputError, match=f"scan is of the type {type(given).__name__}; give a path, or a SimpleITK"):
+        cictm.register("mni152", given)
 
 
 def test_a_header_past_the_limit_is_refused_before_reading(tmp_path):
@@ -204,7 +323,10 @@ def test_reading_holds_one_copy_of_the_voxels(tmp_path, name):
 
 
 def test_an_image_in_memory_is_neither_changed_nor_shared():
-    image = synthetic.like(np.where(VOXELS > 150, VOXELS, np.nan), SCAN)
+    array = np.where(VOXELS > 150, VOXELS, np.nan)
+    for read in (read_image(nifti(array.T), "scan").array, read_voxels(nifti(array.T), "scan")[0]):
+        assert not np.shares_memory(read, array)
+    image = synthetic.like(array, SCAN)
     before = sitk.Hash(image)
     read_image(image, "scan").array[:] = 0
     read_voxels(image, "scan")[0][:] = 0

@@ -145,3 +145,39 @@ def test_voxels_that_are_stored_as_text_are_read_too(tmp_path):
     volume = read_image(tmp_path / "text.nrrd", "scan")
     np.testing.assert_array_equal(volume.array, voxels)
     np.testing.assert_array_equal(volume.grid.steps, np.diag([-5, -6, 7]))
+
+
+def test_gzipped_voxels_can_end_a_file_of_unknown_start(tmp_path):
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(b"another header" + VOXELS.tobytes()))
+    header = nrrd(tmp_path, data=b" ", encoding="gzip", byte_skip=-1, data_file="a.nii.gz")
+    assert_reads_as(header)
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(VOXELS.tobytes()[2:]))
+    assert "cut short" in refusal(header)
+
+
+def test_hexadecimal_and_decimal_voxels_are_read(tmp_path):
+    decimal = ", ".join(map(str, VOXELS.ravel())).encode()
+    assert_reads_as(nrrd(tmp_path, data=VOXELS.tobytes().hex("\n", 35).encode(), encoding="hex"))
+    assert_reads_as(nrrd(tmp_path, data=decimal, encoding="ascii"))
+    assert_reads_as(mha(tmp_path, ("BinaryData = True", "BinaryData = False"), data=decimal))
+    assert "cut short" in refusal(nrrd(tmp_path, data=decimal[:-50], encoding="ascii"))
+
+
+@pytest.mark.parametrize("entry", ["z%02d.raw 1 10 1", "LIST" + "".join(f"\nz{z:02}.raw" for z in range(1, 11))])
+def test_a_file_for_each_slice_is_read_as_itk_reads_it(tmp_path, entry):
+    for z, plane in enumerate(VOXELS, 1):
+        (tmp_path / f"z{z:02}.raw").write_bytes(plane.tobytes())
+    nhdr = nrrd(tmp_path, data=b" ", data_file=entry).rename(tmp_path / "a.nhdr")
+    nhdr.write_text(nhdr.read_text().replace(", ", ",").strip() + "\n")
+    mhd = mha(tmp_path, ("LOCAL", entry), data=b"\n").rename(tmp_path / "a.mhd")
+    for header in (nhdr, mhd):
+        assert_reads_as(header, sitk.GetArrayFromImage(sitk.ReadImage(header)))
+    (tmp_path / "z07.raw").unlink()
+    assert "not where it says" in refusal(nhdr)
+    assert "not where it says" in refusal(mhd)
+
+
+@pytest.mark.parametrize("storage", [{"encoding": "text"}, {"data_file": "LIST\na.nrrd"}])
+def test_text_or_listed_voxels_that_are_absent_take_no_memory(tmp_path, monkeypatch, storage):
+    monkeypatch.setattr(sitk, "ReadImage", lambda *_, **__: pytest.fail("ITK would take the memory"))
+    assert "cut short" in refusal(nrrd(tmp_path, 0.1, type="double", sizes="1000 1000 1000", **storage))

@@ -40,8 +40,14 @@ def check_size(size: Sequence[int], components: int = 1) -> None:
 def checked_grid(size: Sequence[int], matrix: np.ndarray) -> Grid:
     """The grid of `size` (x, y, z, ...) voxels whose 4×4 `matrix` takes an index to LPS mm, if a head can have it."""
     grid = Grid(tuple(size[2::-1]), matrix)
+    check_grid(grid)
+    return grid
+
+
+def check_grid(grid: Grid) -> None:
+    """Refuse a grid (LPS mm) that no scan of a head can have."""
     # Beyond a kilometre, float32 no longer tells neighbouring voxels apart. NaN fails this comparison too.
-    if not (np.abs(matrix) < 1e6).all() or grid.voxel_volume <= 0.1 * grid.spacing.prod():
+    if not (np.abs(grid.matrix) < 1e6).all() or grid.voxel_volume <= 0.1 * grid.spacing.prod():
         raise InputError(IMPOSSIBLE)
     sides = grid.size * grid.spacing
     if sides.min() < SHORTEST_SIDE_MM or sides.max() > LONGEST_SIDE_MM:
@@ -49,7 +55,6 @@ def checked_grid(size: Sequence[int], matrix: np.ndarray) -> Grid:
             f"measures {' x '.join(f'{side:.3g}' for side in sides)} mm by its header; "
             f"each side must be {SHORTEST_SIDE_MM} to {LONGEST_SIDE_MM} mm"
         )
-    return grid
 
 
 def check_room(claimed: int, present: int, *, compressed: bool) -> None:

@@ -7,8 +7,10 @@ import numpy as np
 from nibabel.freesurfer import mghformat
 
 from cictm.files import limits
-from cictm.files.stored import Stored, from_block, start_of
+from cictm.files.stored import Block, Stored, from_storage, start_of
 from cictm.geometry.affines import RAS_TO_LPS, affine
+
+SUFFIXES = (".mgz", ".mgh", ".mgh.gz")
 
 
 def read(path: Path) -> Stored:
@@ -25,4 +27,4 @@ def read(path: Path) -> Stored:
     steps = header["Mdc"].T.astype(float) * header["delta"]
     grid = limits.checked_grid(size, RAS_TO_LPS @ affine(steps, np.divide(size[:3], 2), header["Pxyz_c"]))
     dtype = cast(np.dtype, mghformat.data_type_codes.numpy_dtype[int(header["type"])])
-    return from_block(path, 0, dtype, grid, compression, mghformat.DATA_OFFSET)
+    return from_storage(Block(path, dtype, compression, skip=mghformat.DATA_OFFSET), grid)

@@ -6,8 +6,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeGuard
 
 _LONGEST_ON_WINDOWS = 259
+
+
+def is_path(given: object) -> TypeGuard[str | os.PathLike[str]]:
+    """Whether this names a file or folder, rather than holding an image or anything else."""
+    return isinstance(given, str | os.PathLike)
+
+
+def subject_of(given: object, role: str) -> str:
+    """How a message about an input begins. Only a path is quoted, since printing an image would show its header."""
+    return f"The {role} {os.fspath(given)!r}" if is_path(given) else f"The {role}"
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:

@@ -1,59 +1,43 @@
 """Reading a scan and refusing one that cannot be registered. docs/input.md has the rules."""
 
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
-import SimpleITK as sitk
-from isal import isal_zlib
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
 
 from cictm import resources
 from cictm.errors import InputError
-from cictm.files import dicom, limits, mgh, nifti, text_headers
-from cictm.files.paths import as_path
-from cictm.files.stored import Stored
+from cictm.files import dicom, in_memory, mgh, nifti, text_headers
+from cictm.files.paths import as_path, is_path, subject_of
+from cictm.files.stored import DAMAGE, Stored, filled
 from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import affine
+from cictm.geometry.grid import MNI152
 
-Source: TypeAlias = str | os.PathLike[str] | sitk.Image
+Source: TypeAlias = str | os.PathLike[str] | in_memory.Image
 
 # Other formats, such as VTK and TIFF, lose the orientation, and a brain does not show which side is left.
 _READERS = {
-    (".nii", ".nii.gz"): nifti.read_single,
-    (".hdr", ".hdr.gz", ".img", ".img.gz"): nifti.read_pair,
-    (".mgz", ".mgh", ".mgh.gz"): mgh.read,
+    nifti.SINGLE_SUFFIXES + nifti.PAIR_SUFFIXES: nifti.read,
+    mgh.SUFFIXES: mgh.read,
     (".nrrd", ".nhdr"): text_headers.read_nrrd,
     (".mha", ".mhd"): text_headers.read_metaimage,
 }
 _FORMATS = "NIfTI, NRRD, MHA, MGZ or DICOM"
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    KeyError,
-    OverflowError,
-    zlib.error,
-    cast(type[Exception], isal_zlib.error),  # its stub declares an instance
-    HeaderDataError,
-    WrapStructError,
-)
 
 
-def path_of(source: Source | sitk.Transform | None) -> Path | None:
+def path_of(source: object) -> Path | None:
     """The file or folder behind a source, if it has one. `mni152` names the bundled template."""
-    if source is None or isinstance(source, sitk.Image | sitk.Transform):
+    if not is_path(source):
         return None
     return resources.TEMPLATE if str(source).lower() == resources.TEMPLATE_ALIAS else as_path(source)
 
 
 def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
-    """One 3D image from a file, a DICOM folder or a SimpleITK image: its own voxels and intensities, in LPS mm.
+    """One 3D image from a file, a DICOM folder or an image in memory: its own voxels and intensities, in LPS mm.
 
     Voxels that are NaN or infinite take the image's lowest value, or 0 in a mask. `role`, such as "fixed scan", names
     the image in errors.
@@ -63,9 +47,9 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
 
 def read_scan(source: Source, role: str, *, is_mask: bool = False) -> tuple[Volume, bool]:
     """The same, and whether it is marked as a study's template."""
-    with _naming(source, role):
+    with naming(source, role):
         stored = _open(source)
-        voxels = _loaded(stored, np.dtype(np.float32))
+        voxels = filled(stored.slices, stored.grid.shape, np.dtype(np.float32))
         if stored.dtype.kind == "f":
             _replace_non_finite(voxels, is_mask)
         if not is_mask and voxels.min() == voxels.max():
@@ -78,21 +62,21 @@ def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:
 
     Values that the header rescales come as floats.
     """
-    with _naming(source, role):
+    with naming(source, role):
         stored = _open(source)
-        return _loaded(stored, stored.dtype), stored.grid
+        return filled(stored.slices, stored.grid.shape, stored.dtype), stored.grid
 
 
 def read_grid(source: Source, role: str) -> Grid:
     """Where an image's voxels lie (LPS mm), from its header."""
-    with _naming(source, role):
+    with naming(source, role):
         return _open(source).grid
 
 
 @contextmanager
-def _naming(source: Source, role: str) -> Iterator[None]:
+def naming(source: Source, role: str) -> Iterator[None]:
     """Turn what goes wrong into one line about the source. Libraries' own words may quote headers, so they stay out."""
-    subject = f"The {role}" if isinstance(source, sitk.Image) else f"The {role} {str(source)!r}"
+    subject = subject_of(source, role)
     try:
         with np.errstate(all="ignore"):  # a header's infinities are refused, not warned about
             yield
@@ -100,16 +84,21 @@ def _naming(source: Source, role: str) -> Iterator[None]:
         raise InputError(f"{subject} {error}.") from None
     except PermissionError:
         raise InputError(f"{subject} cannot be opened: permission denied.") from None
-    except _DAMAGE:
+    except DAMAGE:
         raise InputError(f"{subject} cannot be read: it is damaged, cut short, or not a {_FORMATS} image.") from None
 
 
 def _open(source: Source) -> Stored:
-    if isinstance(source, sitk.Image):
-        return _from_itk(source)
+    if in_memory.is_image(source):
+        return in_memory.read(source)
     path = path_of(source)
-    if not source or path is None or not path.exists():  # an empty name would mean the current folder
+    if path is None:
+        raise InputError(f"is of the type {type(source).__name__}; give a path, or {in_memory.KINDS}")
+    if not source or not path.exists():  # an empty name would mean the current folder
         raise InputError("does not exist")
+    if path == resources.TEMPLATE:  # its header says only that it is aligned to something
+        template = nifti.read(path)
+        return replace(template, grid=replace(template.grid, codes=MNI152))
     if path.is_dir():
         return dicom.read(path)
     if not path.is_file() or not path.stat().st_size:
@@ -120,26 +109,6 @@ def _open(source: Source) -> Stored:
     if reader is None:
         raise InputError(f"is not a {_FORMATS} file")
     return reader(path)
-
-
-def _from_itk(image: sitk.Image) -> Stored:
-    size = image.GetSize()
-    limits.check_size(size, image.GetNumberOfComponentsPerPixel())
-    steps = (np.reshape(image.GetDirection(), (len(size), len(size))) * image.GetSpacing())[:3, :3]
-    grid = limits.checked_grid(size, affine(steps, target=image.GetOrigin()[:3]))
-    view = sitk.GetArrayViewFromImage(image)
-    if view.dtype.kind not in "uif":
-        raise InputError(limits.NOT_REAL)
-    marked = image.HasMetaDataKey("intent_name") and image.GetMetaData("intent_name") == nifti.AVERAGE
-    return Stored(grid, view.dtype, view.reshape(grid.shape), marked)
-
-
-def _loaded(stored: Stored, dtype: np.dtype) -> np.ndarray:
-    """A new [z, y, x] array. Its pages take memory only as slices arrive."""
-    array = np.empty(stored.grid.shape, dtype)
-    for target, values in zip(array, stored.slices, strict=True):
-        target[:] = values
-    return array
 
 
 def _replace_non_finite(voxels: np.ndarray, is_mask: bool) -> None:

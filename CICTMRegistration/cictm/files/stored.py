@@ -4,17 +4,32 @@ import io
 import math
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
-from isal import igzip
+from isal import igzip, isal_zlib
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from cictm.files.limits import check_room
 from cictm.geometry import Grid
 
 Compression: TypeAlias = Literal["gzip", "zlib"] | None
+# What the readers raise for a file that is damaged or cut short.
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    OverflowError,
+    zlib.error,
+    cast(type[Exception], isal_zlib.error),  # its stub declares an instance
+    HeaderDataError,
+    WrapStructError,
+)
 _CHUNK = 2**20
 
 
@@ -31,29 +46,90 @@ class Stored:
     is_average: bool = False
 
 
-def from_block(path: Path, offset: int, dtype: np.dtype, grid: Grid, compression: Compression, skip: int = 0) -> Stored:
-    """Voxels with x running fastest, in the stream that starts `offset` bytes into a file, after its first `skip`.
+class VoxelStorage(Protocol):
+    """Where an image's values lie, with x running fastest."""
 
-    A `skip` of -1 means that the voxels end the file, which only an uncompressed one can say.
+    @property
+    def dtype(self) -> np.dtype:
+        """Their type and byte order."""
+
+    def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+        """The [y, x] planes of an array of `shape` [..., y, x]. If it cannot be there, this raises at once."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Binary values in the stream that starts `offset` bytes into a file, after the stream's first `skip` bytes.
+
+    A `skip` of -1 means that the values end the stream.
     """
-    claimed, present = math.prod(grid.shape) * dtype.itemsize, path.stat().st_size - offset
-    if skip < (0 if compression else -1):
-        raise ValueError
-    check_room(max(skip, 0) + claimed, present, compressed=compression is not None)
-    first = present - claimed if skip < 0 else skip
 
-    def slices() -> Iterator[np.ndarray]:
-        with path.open("rb") as file:
-            file.seek(offset)
-            stream = unpacked(file, compression)
+    path: Path
+    dtype: np.dtype
+    compression: Compression = None
+    offset: int = 0
+    skip: int = 0
+
+    def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+        """See `VoxelStorage`."""
+        if self.skip < -1 or min(shape) < 1:
+            raise ValueError
+        claimed = math.prod(shape) * self.dtype.itemsize
+        present = self.path.stat().st_size - self.offset
+        check_room(max(self.skip, 0) + claimed, present, compressed=self.compression is not None)
+        return self._read(shape, claimed)
+
+    def _read(self, shape: tuple[int, ...], claimed: int) -> Iterator[np.ndarray]:
+        first = self.skip if self.skip >= 0 else self._stream_length() - claimed
+        if first < 0:
+            raise EOFError
+        count = math.prod(shape[:-2])
+        with self._stream() as stream:
             for done in range(0, first, _CHUNK):
                 stream.read(min(_CHUNK, first - done))
-            for _ in range(grid.shape[0]):
-                yield np.frombuffer(stream.read(claimed // grid.shape[0]), dtype).reshape(grid.shape[1:])
-            while compression and stream.read(_CHUNK):  # the checksum is compared only at the end
+            for _ in range(count):
+                yield np.frombuffer(stream.read(claimed // count), self.dtype).reshape(shape[-2:])
+            while self.compression and stream.read(_CHUNK):  # the checksum is compared only at the end
                 pass
 
-    return Stored(grid, dtype.newbyteorder("="), slices())
+    def _stream_length(self) -> int:
+        with self._stream() as stream:
+            return sum(map(len, iter(lambda: stream.read(_CHUNK), b"")))
+
+    @contextmanager
+    def _stream(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            yield unpacked(file, self.compression)
+
+
+@dataclass(frozen=True)
+class InMemoryArray:
+    """Values that are loaded already, as [..., z, y, x]. True and false count as 1 and 0."""
+
+    array: np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype:
+        """See `VoxelStorage`."""
+        return np.dtype(np.uint8) if self.array.dtype == bool else self.array.dtype
+
+    def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+        """See `VoxelStorage`."""
+        return (self.array[index] for index in np.ndindex(shape[:-2]))
+
+
+def from_storage(storage: VoxelStorage, grid: Grid) -> Stored:
+    """The image that has these values on `grid` (LPS mm)."""
+    return Stored(grid, storage.dtype.newbyteorder("="), storage.planes(grid.shape))
+
+
+def filled(planes: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A new [..., y, x] array from its [y, x] planes. Its pages take memory only as planes arrive."""
+    array = np.empty(shape, dtype)
+    for target, values in zip(array.reshape(-1, *shape[-2:]), planes, strict=True):
+        target[:] = values
+    return array
 
 
 def start_of(path: Path, length: int) -> tuple[bytes, Compression]:

@@ -7,19 +7,18 @@ from typing import Any, BinaryIO
 
 import nibabel as nib
 import numpy as np
-import torch
-from isal import igzip, isal_zlib
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
+from isal import igzip
 
+from cictm.files import nifti
+from cictm.files.stored import DAMAGE
 from cictm.geometry import Grid, Volume
 from cictm.geometry.affines import RAS_TO_LPS
+from cictm.geometry.grid import ALIGNED
 
 IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 _META_TYPES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
 _NRRD_TYPES = {"float32": "float", "float64": "double"}
-_DAMAGE: tuple[Any, ...] = (EOFError, ValueError, IndexError, isal_zlib.error, HeaderDataError, WrapStructError)
 
 
 def write_nifti(volume: Volume, path: Path, dtype: type = np.float32) -> None:
@@ -39,7 +38,7 @@ def write_image(
     voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("<"))
     if name.lower().endswith(".nrrd"):
         file.write(_nrrd_header(voxels, grid, fields or {}).encode(errors="replace"))
-        with _gzip(file, "wb") as stream:
+        with _gzip(file) as stream:
             stream.writelines(plane.tobytes() for plane in voxels)
     elif name.lower().endswith(".mha"):
         file.write(_meta_header(voxels, grid).encode())
@@ -49,66 +48,46 @@ def write_image(
 
 
 def read_written(path: Path) -> Volume:
-    """Undo `write_nifti`."""
-    array, header = read_nifti(path)
-    return Volume(torch.from_numpy(array), _grid_in(header))
+    """Undo `write_nifti`. Damage raises an OSError."""
+    with _damage_as_os_error(path):
+        return nifti.open_file(path).as_volume()
 
 
 def written_grid(path: Path) -> Grid:
-    """The grid of what `write_nifti` wrote, from its header alone."""
-    with _reading(path) as stream:
-        return _grid_in(nib.Nifti1Header.from_fileobj(stream))
+    """The grid (LPS mm) of what `write_nifti` wrote, from its header alone. Damage raises an OSError."""
+    with _damage_as_os_error(path):
+        return nifti.open_file(path).grid
 
 
-def read_nifti(path: Path) -> tuple[np.ndarray, nib.Nifti1Header]:
-    """The stored values as float32 [channel, z, y, x], and the header. Damage raises an OSError."""
-    with _reading(path) as stream:
-        header = nib.Nifti1Header.from_fileobj(stream)
-        size = header.get_data_shape()
-        array = np.empty((int(np.prod(size[3:])), *size[2::-1]), np.float32)
-        stream.seek(header.get_data_offset())
-        for plane in array.reshape(-1, size[1] * size[0]):  # so that nothing else as large is in memory
-            plane[:] = np.frombuffer(
-                stream.read(plane.size * header.get_data_dtype().itemsize), header.get_data_dtype(), plane.size
-            )
-        stream.read(1)  # gzip compares its checksum only at the end
-        slope, intercept = header.get_slope_inter()
-    if slope is not None and (slope, intercept) != (1, 0):
-        array *= slope
-        array += intercept
-    return array, header
+def compressed_as_named(file: BinaryIO, name: str) -> AbstractContextManager[Any]:
+    """A stream that writes to `file`, through gzip if `name` ends in .gz."""
+    return _gzip(file) if name.lower().endswith(".gz") else nullcontext(file)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def _damage_as_os_error(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file, _as_named(file, path.name, "rb") as stream:
-            yield stream
-    except _DAMAGE as error:
+        yield
+    except OSError:
+        raise
+    except DAMAGE as error:
         raise OSError(f"{path.name} is damaged") from error
 
 
-def _grid_in(header: nib.Nifti1Header) -> Grid:
-    return Grid(header.get_data_shape()[2::-1], RAS_TO_LPS @ header.get_best_affine())
-
-
-def _gzip(file: BinaryIO, mode: str) -> Any:
+def _gzip(file: BinaryIO) -> Any:
     """ISA-L compresses fields about ten times faster than zlib. The stream holds no name and no time."""
-    return igzip.IGzipFile("", mode, compresslevel=1, fileobj=file, mtime=0)
-
-
-def _as_named(file: BinaryIO, name: str, mode: str) -> AbstractContextManager[Any]:
-    return _gzip(file, mode) if name.lower().endswith(".gz") else nullcontext(file)
+    return igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
 
 
 def _write_nifti(channels: np.ndarray, grid: Grid, file: BinaryIO, name: str, intent: str = "") -> None:
     array = channels.T
     image = nib.Nifti1Image(array[..., 0] if len(channels) == 1 else array[..., None, :], None, dtype=array.dtype)
     image.header.set_intent("vector" if len(channels) > 1 else "none", name=intent)
-    image.set_qform(RAS_TO_LPS @ grid.matrix, code="scanner")
-    image.set_sform(RAS_TO_LPS @ grid.matrix, code="scanner")
+    codes = ALIGNED if intent == nifti.AVERAGE else grid.codes  # a study's template is only aligned to MNI152
+    image.set_qform(RAS_TO_LPS @ grid.matrix, code=codes.qform)
+    image.set_sform(RAS_TO_LPS @ grid.matrix, code=codes.sform)
     image.header.set_xyzt_units("mm")
-    with _as_named(file, name, "wb") as stream:
+    with compressed_as_named(file, name) as stream:
         image.to_stream(stream)
 
 

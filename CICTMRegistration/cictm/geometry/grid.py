@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +15,31 @@ from cictm.geometry.affines import affine, move, nearest_orthogonal
 FIELD_MARGIN_MM = 4
 
 
+class XformCodes(NamedTuple):
+    """NIfTI's sform_code and qform_code, which name a world space.
+
+    1 is a scanner's, 2 that of an image aligned to another, 3 Talairach, 4 MNI152 and 5 any other template's.
+    """
+
+    sform: int
+    qform: int
+
+
+SCANNER = XformCodes(1, 1)
+ALIGNED = XformCodes(2, 2)
+MNI152 = XformCodes(4, 4)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """`shape` is [z, y, x]; `matrix` (4×4) takes a voxel's index (x, y, z) to its centre in LPS mm."""
+    """`shape` is [z, y, x]; `matrix` (4×4) takes a voxel's index (x, y, z) to its centre in LPS mm.
+
+    `codes` name the world space. Grids that are derived from this one keep them, and NIfTI outputs state them.
+    """
 
     shape: tuple[int, ...]
     matrix: np.ndarray
+    codes: XformCodes = SCANNER
 
     @staticmethod
     def centred(centre: ArrayLike, size: ArrayLike, steps: ArrayLike) -> Grid:
@@ -84,12 +104,12 @@ class Grid:
     def with_spacing(self, spacing: ArrayLike) -> Grid:
         """The same axes, centre and (to a voxel) extent, at a new spacing in mm."""
         size = np.maximum(np.round(self.size * self.spacing / spacing), 1)
-        return Grid.centred(self.centre, size, self.direction * spacing)
+        return replace(Grid.centred(self.centre, size, self.direction * spacing), codes=self.codes)
 
     def window(self, start: ArrayLike, stop: ArrayLike) -> Grid:
         """The voxels from index `start` up to `stop`, both (x, y, z). It may reach outside this grid."""
         size = np.subtract(stop, start).astype(int)
-        return Grid(tuple(size[::-1].tolist()), self.matrix @ affine(target=start))
+        return Grid(tuple(size[::-1].tolist()), self.matrix @ affine(target=start), self.codes)
 
     def slabs(self, slices: int) -> Iterator[tuple[slice, Grid]]:
         """Runs of `slices` along z: where each lies in a [z, y, x] array, and its window."""
@@ -106,11 +126,11 @@ class Grid:
         """The nearest grid with perpendicular axes, which is all that ITK can hold."""
         if np.allclose(self.direction.T @ self.direction, np.eye(3), rtol=0, atol=1e-6):
             return self
-        return Grid.centred(self.centre, self.size, nearest_orthogonal(self.direction) * self.spacing)
+        steps = nearest_orthogonal(self.direction) * self.spacing
+        return replace(Grid.centred(self.centre, self.size, steps), codes=self.codes)
 
     def field_grid(self) -> Grid:
         """Where a saved displacement field lives: 1 mm along this grid's axes, with a margin."""
         plain = self.without_shear()
-        return Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3])).covering(
-            self.corners, FIELD_MARGIN_MM
-        )
+        lattice = Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3]), self.codes)
+        return lattice.covering(self.corners, FIELD_MARGIN_MM)

@@ -15,7 +15,7 @@ def read(path: Path) -> Stored:
     """The one 3D series in a folder and below it, or the series that a file belongs to, placed in LPS mm."""
     from cictm.files.dicom import pixels, series, stack  # these load pydicom
 
-    return pixels.stored(*stack.arrange(series.only_one_in(path) if path.is_dir() else series.around(path)))
+    return pixels.stored(stack.arrange(series.only_one_in(path) if path.is_dir() else series.around(path)))
 
 
 def has_signature(path: Path) -> bool:

@@ -4,7 +4,8 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,27 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom import uid
+from pydicom.filereader import read_partial
 
 from cictm.errors import InputError, RunError
 
+UNCOMPRESSED = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+DEFLATED = uid.DeflatedExplicitVRLittleEndian
+
 _MOST_FRAMES = 100_000
+_MOST_INFLATED_BYTES = 2**30
+_PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)  # float, double and integer pixel data
+_STANDARD_ROOT = "1.2.840.10008."
+_COMPONENTS = {
+    "MAGNITUDE": "MAGNITUDE",
+    "P": "PHASE",
+    "PHASE": "PHASE",
+    "R": "REAL",
+    "REAL": "REAL",
+    "I": "IMAGINARY",
+    "IMAGINARY": "IMAGINARY",
+}
 _ONE_FILE_AT_A_TIME = threading.Lock()  # warning filters belong to the whole process
 
 
@@ -27,7 +44,8 @@ class Header:
     path: Path
     series: str
     instance: str
-    number: int | None
+    number: int | None  # the series'
+    instance_number: int | None
     modality: str
     shape: tuple[int, int]  # rows, columns
     dtype: np.dtype | None  # None for colours
@@ -47,6 +65,7 @@ class Frame:
     rescale: tuple[float, float]  # slope, intercept
     kind: tuple[str, ...]  # DICOM's image type; it must not be shown
     echo_ms: float | None
+    component: str  # of MR's complex signal: PHASE, REAL or IMAGINARY, and otherwise MAGNITUDE
 
 
 class DamagedFileError(InputError):
@@ -65,19 +84,29 @@ class _Bounded(io.BufferedReader):
         self.size = path.stat().st_size
 
     def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, self.size))
+        content = super().read(size and min(size, self.size))
+        if size == -1:  # pydicom asks for all the rest only to inflate it
+            _check_inflated_size(content)
+        return content
+
+
+def _check_inflated_size(deflated: bytes) -> None:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    total = 0
+    for start in range(0, len(deflated), 2**14):
+        total += len(inflater.decompress(deflated[start : start + 2**14]))
+        if total > _MOST_INFLATED_BYTES:
+            raise InputError("has a deflated DICOM file that unpacks to more than 1 GiB; export it uncompressed")
 
 
 @contextmanager
 def opened(path: Path, *, pixels: bool) -> Iterator[tuple[pydicom.Dataset, bool]]:
-    """A file's elements, and whether unread ones follow. pydicom quotes values that it dislikes, so it is silenced."""
-    logger, series = logging.getLogger("pydicom"), ""
-    with _ONE_FILE_AT_A_TIME, warnings.catch_warnings(), _Bounded(path) as file:
-        warnings.simplefilter("ignore")
-        was_disabled, logger.disabled = logger.disabled, True
+    """A file's elements, and whether unread ones follow."""
+    series = ""
+    with _pydicom_silenced(), _Bounded(path) as file:
         try:
-            dataset = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
-            dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
+            dataset = read_partial(file, _stop_at_pixels(after=pixels), force=True)
+            dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
             if "StudyID" in dataset or "Rows" in dataset:  # they come later, so the series' own UID is whole
                 series = str(dataset.get("SeriesInstanceUID", ""))
             yield dataset, file.tell() < file.size
@@ -85,16 +114,62 @@ def opened(path: Path, *, pixels: bool) -> Iterator[tuple[pydicom.Dataset, bool]
             raise
         except Exception:  # pydicom parses on first use, and raises many kinds
             raise DamagedFileError(path, series) from None
+
+
+@contextmanager
+def _pydicom_silenced() -> Iterator[None]:
+    """pydicom quotes values that it dislikes, in warnings and in its log."""
+    logger = logging.getLogger("pydicom")
+    with _ONE_FILE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            yield
         finally:
             logger.disabled = was_disabled
 
 
+def _stop_at_pixels(*, after: bool) -> Callable[..., bool]:
+    """Tells pydicom where to stop reading. Whatever follows the pixels is never needed, and may be any spare bytes."""
+    passed = False
+
+    def stop(tag: int, *_: object) -> bool:
+        nonlocal passed
+        if passed:
+            return True
+        passed = tag in _PIXEL_TAGS
+        return passed and not after
+
+    return stop
+
+
 def frames_in(path: Path) -> list[Frame]:
-    """A file's frames, without reading their pixels. Reports, indexes and the like have none."""
+    """A file's frames, without reading their pixels.
+
+    Reports, indexes and the like have none. Nor has a file whose very header is in a vendor's private encoding.
+    """
+    try:
+        return _frames_in(path)
+    except DamagedFileError as error:
+        if not error.series and _has_private_syntax(path):
+            return []
+        raise
+
+
+def _has_private_syntax(path: Path) -> bool:
+    with _pydicom_silenced(), _Bounded(path) as file:
+        try:
+            syntax = read_partial(file, lambda *_: True, force=True).file_meta.TransferSyntaxUID
+            return bool(syntax.is_valid and not syntax.startswith(_STANDARD_ROOT))
+        except Exception:  # damaged before the syntax is named
+            return False
+
+
+def _frames_in(path: Path) -> list[Frame]:
     with opened(path, pixels=False) as (dataset, more_follows):
         syntax = dataset.file_meta.TransferSyntaxUID
-        if "BitsAllocated" not in dataset or not (more_follows or syntax.is_deflated):
-            purpose = UID(dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID") or "")
+        if "BitsAllocated" not in dataset or not (more_follows or syntax == DEFLATED):
+            purpose = uid.UID(dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID") or "")
             if not purpose or "Image Storage" in purpose.name:
                 raise EOFError
             return []
@@ -109,10 +184,11 @@ def frames_in(path: Path) -> list[Frame]:
             series=str(dataset.get("SeriesInstanceUID") or ""),
             instance=str(dataset.get("SOPInstanceUID") or ""),
             number=_label(dataset, "SeriesNumber"),
+            instance_number=_label(dataset, "InstanceNumber"),
             modality=str(dataset.get("Modality")),
             shape=(int(dataset.Rows), int(dataset.Columns)),
             dtype=pixel_type(dataset),
-            compressed=syntax.is_compressed or syntax.is_deflated,
+            compressed=syntax not in UNCOMPRESSED,
             stands_alone=count > 1 and "ConcatenationUID" not in dataset,
         )
         return [
@@ -145,6 +221,8 @@ def _frame(header: Header, index: int, dataset: pydicom.Dataset, groups: list[py
     if not np.isfinite(rescale).all():
         raise ValueError
     kind = value("MRImageFrameTypeSequence", "FrameType") or dataset.get("ImageType") or ()
+    kind = (kind,) if isinstance(kind, str) else tuple(map(str, kind))
+    marks = [str(value("MRImageFrameTypeSequence", "ComplexImageComponent")), *kind[2:]]
     echo = value("MREchoSequence", "EffectiveEchoTime") or dataset.get("EchoTime")
     return Frame(
         header,
@@ -153,8 +231,9 @@ def _frame(header: Header, index: int, dataset: pydicom.Dataset, groups: list[py
         axes=numbers("PlaneOrientationSequence", "ImageOrientationPatient", 2, 3),
         spacing=None if spacing is None else spacing[::-1],
         rescale=rescale,
-        kind=(kind,) if isinstance(kind, str) else tuple(map(str, kind)),
+        kind=kind,
         echo_ms=float(echo) if isinstance(echo, float) and np.isfinite(echo) else None,
+        component=next((_COMPONENTS[mark] for mark in marks if mark in _COMPONENTS), "MAGNITUDE"),
     )
 
 

@@ -1,9 +1,11 @@
 """The values in DICOM frames. pydicom finds the bytes; SimpleITK decodes compressed ones, for which it has codecs."""
 
+import logging
 import math
+import re
 import struct
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pydicom
@@ -12,12 +14,19 @@ from pydicom import uid
 from pydicom.dataset import FileMetaDataset
 
 from cictm.errors import InputError, RunError
-from cictm.files.dicom.headers import Frame, Header, opened
+from cictm.files.dicom.headers import DEFLATED, UNCOMPRESSED, Header, opened
+from cictm.files.dicom.stack import Stack
 from cictm.files.limits import check_room
 from cictm.files.paths import plain_folder
 from cictm.files.stored import Stored, rescaled_type
 from cictm.geometry import Grid
 
+_log = logging.getLogger("cictm")
+
+_CLEARLY_SMOOTHER = 0.8
+# Where compressed data state their own two sides: the frame header of JPEG and JPEG-LS, and JPEG 2000's SIZ segment.
+_JPEG_SIDES = re.compile(rb"\xff[\xc0-\xc3\xc5-\xc7\xc9-\xcb\xcd-\xcf\xf7]\0[\x0b\x11].(..)(..)", re.DOTALL)
+_JPEG_2000_SIDES = re.compile(rb"\xff\x4f\xff\x51\0[\x29\x2f]..(....)(....)", re.DOTALL)
 _DECODABLE = (
     uid.JPEGBaseline8Bit,
     uid.JPEGExtended12Bit,
@@ -31,8 +40,9 @@ _DECODABLE = (
 )
 
 
-def stored(frames: list[Frame], grid: Grid) -> Stored:
-    """Frames in the order of `grid`'s z, each with its own rescaling applied."""
+def stored(stack: Stack) -> Stored:
+    """The slices of a stack's grid, with each frame's own rescaling applied."""
+    frames, grid, z_indices = stack
     headers = {frame.header for frame in frames}
     types = [np.dtype(frame.header.dtype) for frame in frames]
     check_room(
@@ -52,7 +62,24 @@ def stored(frames: list[Frame], grid: Grid) -> Stored:
                     plane = (plane << unused_bits) >> unused_bits
                 yield plane.astype(np.float64) * frame.rescale[0] + frame.rescale[1] if rescaled else plane
 
+    if z_indices is not None:
+        return Stored(grid, rescaled_type(dtype), _resampled(slices(), z_indices, grid))
     return Stored(grid, rescaled_type(dtype) if rescaled else dtype, slices())
+
+
+def _resampled(planes: Iterator[np.ndarray], z_indices: np.ndarray, grid: Grid) -> Iterator[np.ndarray]:
+    """The [y, x] slices of `grid`, interpolated linearly between planes that lie at these indices along its z."""
+    gaps = np.diff(z_indices) * grid.spacing[2]
+    _log.warning(
+        f"The DICOM slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart. Taking none to be missing, "
+        f"CICTM resamples them to {grid.spacing[2]:.3g} mm by their positions."
+    )
+    z = 0
+    for (below, above), (start, end) in zip(pairwise(planes), pairwise(z_indices), strict=True):
+        while z <= end:
+            weight = float((z - start) / (end - start))
+            yield (1 - weight) * below + weight * above
+            z += 1
 
 
 def _values(header: Header) -> tuple[np.ndarray, int]:
@@ -60,14 +87,13 @@ def _values(header: Header) -> tuple[np.ndarray, int]:
     with opened(header.path, pixels=True) as (dataset, _):
         dtype, syntax = np.dtype(header.dtype), dataset.file_meta.TransferSyntaxUID
         shape = (int(dataset.get("NumberOfFrames") or 1), *header.shape)
-        if syntax.is_compressed:
+        if syntax not in (*UNCOMPRESSED, DEFLATED):
             values = _decompressed(dataset, shape[0]).astype(dtype, copy=False).reshape(shape)
         else:
             content = dataset[{"f4": "FloatPixelData", "f8": "DoubleFloatPixelData"}.get(dtype.str[1:], "PixelData")]
-            if len(content.value) >= (math.prod(shape) + shape[1]) * dtype.itemsize:  # more than padding
-                raise ValueError
             dtype = dtype.newbyteorder("<" if syntax.is_little_endian else ">")
             values = np.frombuffer(content.value, dtype, math.prod(shape)).reshape(shape)
+            _check_width(values, len(content.value) // dtype.itemsize)
         if dtype.kind == "f":
             return values, 0
         if not dataset.HighBit + 1 == dataset.BitsStored <= dataset.BitsAllocated:
@@ -75,12 +101,33 @@ def _values(header: Header) -> tuple[np.ndarray, int]:
         return values, dataset.BitsAllocated - dataset.BitsStored
 
 
+def _check_width(values: np.ndarray, present: int) -> None:
+    """Tell spare bytes after [frame, y, x] values from a header whose rows are too short, which would shear them.
+
+    If longer rows would hold just the `present` values, the true length is that at which a row is like the next.
+    """
+    frames, rows, claimed = values.shape
+    other, left_over = divmod(present, frames * rows)
+    if left_over or other == claimed:
+        return
+    middle = values[frames // 2].ravel().astype(np.float32)
+
+    def roughness(width: int) -> float:
+        return float(np.abs(middle[width:] - middle[:-width]).mean())
+
+    if other < len(middle) and roughness(other) < _CLEARLY_SMOOTHER * roughness(claimed):
+        raise ValueError
+
+
 def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
     """[frame, y, x]. ITK gets a file with nothing but the pixels, so it can neither quote nor rescale anything."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in _DECODABLE:
-        raise InputError("is DICOM with a compression that cannot be read; export it uncompressed")
+        raise InputError(
+            "is DICOM with a compression or a private encoding that cannot be read; export it uncompressed"
+        )
     _check_fragments(dataset.PixelData)
+    _check_picture_sizes(dataset)
     bare = pydicom.Dataset()
     for keyword in ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"):
         bare[keyword] = dataset[keyword]
@@ -104,4 +151,15 @@ def _check_fragments(content: bytes) -> None:
         tag, length = struct.unpack_from("<4sI", content, end)
         end += 8 + length
         if tag != b"\xfe\xff\x00\xe0" or end > len(content):
+            raise ValueError
+
+
+def _check_picture_sizes(dataset: pydicom.Dataset) -> None:
+    """Compressed pictures must not be larger than the header says, because ITK takes the memory that they claim."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax == uid.RLELossless:  # it states no size
+        return
+    pattern = _JPEG_2000_SIDES if syntax in (uid.JPEG2000Lossless, uid.JPEG2000) else _JPEG_SIDES
+    for sides in pattern.findall(dataset.PixelData):
+        if math.prod(int.from_bytes(side, "big") for side in sides) > dataset.Rows * dataset.Columns:
             raise ValueError

@@ -33,7 +33,7 @@ def only_one_in(folder: Path) -> list[Frame]:
     if len(scans) == 1 or len(found) == 1:
         return (scans or found)[0]
     if not scans:
-        raise InputError(f"holds no 3D scan, only localisers or single pictures: {_listing(found, folder)}")
+        raise InputError(f"holds no 3D scan, only localisers, phase maps or single pictures: {_listing(found, folder)}")
     raise InputError(
         f"holds {len(scans)} DICOM series; to choose one, give the path of any of its files in place of the folder: "
         + _listing(scans, folder)
@@ -47,7 +47,7 @@ def around(path: Path) -> list[Frame]:
         raise InputError("is a DICOM file that holds no image; give the folder, or a file of the scan")
     given = frames[0]
     if given.header.stands_alone:
-        return frames
+        return _magnitude_only(frames)
     for other in sorted(path.parent.iterdir()):
         try:
             if other.name != path.name and _is_dicom(other):
@@ -55,7 +55,8 @@ def around(path: Path) -> list[Frame]:
         except DamagedFileError as error:
             if error.series in ("", given.header.series):
                 raise
-    return next(series for series in _series(frames) if given in series)
+    found = _series(frames)
+    return next((series for series in found if given in series), found[0])  # the given frame may be one of phase
 
 
 def _is_dicom(path: Path) -> bool:
@@ -110,17 +111,25 @@ def _apart_from_reference(frames: list[Frame]) -> list[list[Frame]]:
 
 def _by_contrast(frames: list[Frame]) -> list[list[Frame]]:
     """Echoes, or magnitude and phase, that share their places. Those in one file cannot be chosen by naming a file."""
-    parts = _grouped(frames, lambda frame: (frame.echo_ms, frame.kind))
+    if any(frame.index for frame in frames):
+        return [_magnitude_only(frames)]
     repeated = len(_grouped(frames, _place)) < len(frames)
-    return parts if repeated and all(frame.index == 0 for frame in frames) else [frames]
+    return _grouped(frames, lambda frame: (frame.echo_ms, frame.kind, frame.component)) if repeated else [frames]
+
+
+def _magnitude_only(frames: list[Frame]) -> list[Frame]:
+    """Without the phase, real and imaginary frames that accompany a magnitude image."""
+    return [frame for frame in frames if frame.component == "MAGNITUDE"] or frames
 
 
 def _is_accessory(frames: list[Frame]) -> bool:
-    """Whether a series is plainly no 3D scan: a localiser, a screenshot, a few pictures."""
+    """Whether a series is plainly no 3D scan: a localiser, a screenshot, a map of phase, a few pictures."""
     first = frames[0]
     if is_mosaic(first):
         return False
     if "LOCALIZER" in first.kind or first.header.dtype is None or len(frames) < FEWEST_SLICES:
+        return True
+    if all(frame.component == "PHASE" for frame in frames):
         return True
     if len(frames) > _MOST_IN_A_LOCALISER or any(frame.axes is None for frame in frames):
         return False
@@ -144,7 +153,7 @@ def _described(frames: list[Frame], folder: Path) -> str:
         f"{len(frames)} {plane}image{'s' * (len(frames) > 1)} of {header.shape[1]} x {header.shape[0]}",
         f"TE {first.echo_ms:g} ms" if first.echo_ms else "",
         "derived" if "DERIVED" in first.kind else "",
-        "phase" if {"P", "PHASE"} & set(first.kind[2:]) else "",
+        "" if first.component == "MAGNITUDE" else first.component.lower(),
     ]
     name = "a series" if header.number is None or abs(header.number) > 99_999 else f"series {header.number}"
     folders = len({frame.header.path.parent for frame in frames})
