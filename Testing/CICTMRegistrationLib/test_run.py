@@ -91,6 +91,15 @@ def test_a_mask_of_any_kind_counts_where_slicer_shows_it(module, pair, script, r
     assert len(points) * np.prod(scans.MOVING_GRID.GetSpacing()) == pytest.approx(4 / 3 * np.pi * 9**3, rel=0.07)
 
 
+def test_a_map_of_probabilities_reaches_the_library_as_one(module, pair, script, register, given):
+    chances = sitk.Cast(scans.blob(scans.MOVING_GRID, width=15), sitk.sitkFloat32) * 0.001
+    scans.addUnsaved(chances, "chances")
+    module.pick("movingMask", "chances")
+    script()
+    register()
+    np.testing.assert_array_equal(given()["images"]["moving_mask"][0], sitk.GetArrayViewFromImage(chances))
+
+
 def test_a_mask_that_marks_nothing_is_refused(module, pair, script, register):
     scans.addSegmentation("empty")
     module.pick("fixedExclude", "empty")

@@ -114,7 +114,7 @@ def studyTemplatesOf(choices: Choices) -> list[str]:
 
 
 def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]]:
-    """The masks of `scans`, as 0 or 1 at their voxels, under the names of `cictm.register`'s options."""
+    """The masks of `scans`, at their voxels, under the names of `cictm.register`'s options."""
     empty = {
         "fixedMask": _("The fixed brain mask marks nothing in the fixed scan."),
         "movingMask": _("The moving brain mask marks nothing in the moving scan."),
@@ -141,14 +141,21 @@ def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]
 
 
 def _marked(node: Any, scan: Any) -> Steps[np.ndarray]:
-    """At a scan's voxels: 1 where a volume is not zero, or in any segment that is not switched off."""
+    """At a scan's voxels: 1 in any label, or in any segment that is not switched off.
+
+    A scalar volume keeps its values, by which the library tells a map of probabilities from a mask.
+    """
     grid, toNode = imageOf(scan).grid, between(scan.GetParentTransformNode(), node.GetParentTransformNode())
     parts = []
     if node.IsA("vtkMRMLSegmentationNode"):
         parts = Segments.shownImages(node)
     elif node.GetImageData() is not None and node.GetImageData().GetNumberOfScalarComponents() == 1:
         image = imageOf(node)
-        parts.append(Image((image.voxels != 0) & np.isfinite(image.voxels), image.toRas))
+        values = np.nan_to_num(image.voxels, posinf=0, neginf=0)
+        if not node.IsA("vtkMRMLLabelMapVolumeNode"):
+            yield Progress(_("Reading the masks"), 0.01)
+            return atOnce(resample(Image(values, image.toRas), grid, toNode, smooth=False)).voxels
+        parts.append(Image(values != 0, image.toRas))
     marked = np.zeros(grid.shape, np.uint8)
     for part in parts:
         yield Progress(_("Reading the masks"), 0.01)
