@@ -19,7 +19,8 @@ MM_PER_UNIT = {"mm": 1.0, "um": 0.001, "cm": 10.0, "m": 1000.0}
 _SPELLINGS = {
     # Not the world of a scan's header: FreeSurfer's surfaces, the heads of EEG and MEG, and other orders of axes.
     "foreign": r"(tk|tkr|tkreg|tkregister|surf|surface|freesurfer) ?ras|ras (surface|freesurfer)|tkr|tkreg|tkregister"
-    r"|captrak|ctf|eeglab|(elekta ?)?neuromag|4dbti|kityokogawa|chietiitab|leksell|als|(?!ras|lps)[lr][ap][si]",
+    r"|captrak|ctf|eeglab|(elekta ?)?neuromag|4dbti|kityokogawa|chietiitab|leksell|als|(?!ras|lps)[lr][ap][si]"
+    r"|(?!right anterior superior|left posterior superior)(left|right) (anterior|posterior) (superior|inferior)",
     "voxels": r"vox|voxels?|ijk|crs|index|indices|pixels?|px",
     "RAS": r"(scan|scanner|world)?ras(mm)?|right anterior superior|nifti",
     "LPS": r"(scan|scanner|world)?lps(mm)?|left posterior superior|dicom|itk",
@@ -35,17 +36,18 @@ _FILLERS = re.compile(r"\b(coords?|coordinates?|pos|position|world|scanner|nativ
 
 # What a title or a footnote says without speaking of its coordinates.
 _COORDINATES = r"[ _-]*(?:coord|ind(?:ex|ices)|space|convention)"
-_EVERYDAY_WORDS = r"m|um|meters?|metres?|index|dicom|itk|nifti|tal|als|ac.?pc|(?-i:CM|[LlRr](?!as|ps)[ap][si])"
+_EVERYDAY_WORDS = r"m|um|index|dicom|itk|nifti|tal|als|ac.?pc|(?-i:CM|[LlRr](?!as|ps)[ap][si])"
 _EVERYDAY = re.compile(
     rf"(?P<meant>(?:\b(?:in|units?|space|frame|system|ras|lps)\W+|[(\[])(?:{_EVERYDAY_WORDS}) *(?:$|[^\w -]))"
     rf"|\b(?:{_EVERYDAY_WORDS})\b(?!{_COORDINATES})",
     re.IGNORECASE | re.MULTILINE,
 )
 _ASIDES = re.compile(
-    rf"(?P<meant>\b(?:mni|icbm)\W?\d+)"
+    rf"(?P<meant>\b(?:mni|icbm)\W?\d+|\bunit ?= ?1 ?\w+)"
     rf"|\b\d+(?:[.,]\d+)? ?(?:[cm]m(?: voxels?)?|voxels)\b(?!{_COORDINATES})"
     r"|\bvoxel[ _-]?(?:sizes?|wise|level)\b[^\n;]*?(?:[cm]m\b|$|(?=[,;]))"
-    r"|\b(?:to|into|onto|for|from|not|not in) (?:the )?(?:(?:mni|icbm|ras|lps|tal)\w*|voxels?)",
+    r"|\b(?:to|into|onto|for) (?:the )?(?:mni|icbm)\w*"
+    r"|\b(?:from|non|not|not in)[ -](?:the )?(?:mni|icbm|ras|lps|tal|voxel)\w*",
     re.IGNORECASE | re.MULTILINE,
 )
 
