@@ -150,7 +150,7 @@ def _nrrd_storage(header: _Header) -> VoxelStorage:
     name = re.sub(r"^signed|_t$|(?<=short)int|(?<=long)int", "", fields["type"].lower().replace(" ", ""))
     dtype = np.dtype(_TYPES[name.replace("unsigned", "u")])
     if dtype.itemsize > 1 and encoding not in _NRRD_DECIMAL:
-        dtype = dtype.newbyteorder({"little": "<", "big": ">"}[fields["endian"].lower()])
+        dtype = dtype.newbyteorder(">" if {"little": False, "big": True}[fields["endian"].lower()] else "<")
 
     def part(path: Path, offset: int) -> VoxelStorage:
         offset = _after_lines(path, offset, int(fields.get("lineskip", 0)))
