@@ -13,7 +13,6 @@ import measuring
 import numpy as np
 import SimpleITK as sitk
 from measuring import DATA, oasis, print_header, print_row
-from nilearn.mass_univariate import permuted_ols
 from scipy import stats
 
 import cictm
@@ -116,19 +115,7 @@ class Nulls:
         return self.maps[some] * np.where(few, spread, 1)[:, None], {"x": few, "sex": self.sexes[some]}
 
 
-def by_cictm(maps, fitted, seed):
-    draws = inference.rearranged(fitted, NULL_PERMUTATIONS, seed)
-    return inference.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA
-
-
-def by_nilearn(maps, fitted, seed):
-    """With its own permutations. It must add the intercept itself, or it would flip signs instead."""
-    left, strengths, _ = np.linalg.svd(fitted.nuisance - fitted.nuisance.mean(axis=0), full_matrices=False)
-    found = permuted_ols(fitted.tested, maps, left[:, strengths > 0.5], n_perm=NULL_PERMUTATIONS, random_state=seed)
-    return found["logp_max_t"].max() > -np.log10(ALPHA)
-
-
-def false_alarms(study, test, repeats, **options):
+def false_alarms(study, repeats, **options):
     """The share of studies with a significant voxel, and its exact 95 % interval. Refused ones do not count."""
     found = []
     for seed in range(repeats):
@@ -137,33 +124,29 @@ def false_alarms(study, test, repeats, **options):
         entries = [Entry.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
         with suppress(cictm.InputError):
             fitted = model.build(entries, Options("x", tuple(columns.keys() & {"sex", "age"}), **options))
-            found.append(test(maps, fitted, seed))
+            draws = inference.rearranged(fitted, NULL_PERMUTATIONS, seed)
+            found.append(inference.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA)
     low, high = stats.binomtest(int(sum(found)), len(found)).proportion_ci()
     return low, f"{100 * np.mean(found):.1f} ({100 * low:.1f} to {100 * high:.1f}) of {len(found):,}"
 
 
 def null(folder, repeats=1000):
     nulls, targets = Nulls(ixi(folder)), {}
-    promised = {
+    studies = {
         "Shuffled ages": nulls.shuffled,
         "With site offsets": nulls.offsets,
         "With a noisy site": nulls.noisy_site,
         "12 scans, strong covariate": nulls.few,
-    }
-    harder = {
         "20 against 60 scans, 1.25 times the spread": partial(nulls.groups, scans=80, spread=1.25),
         "8 against 24 scans, 1.5 times the spread": partial(nulls.groups, scans=32, spread=1.5),
     }
     print(f"\nStudies with a finding, in %, at {NULL_VOXEL_MM} mm with {NULL_PERMUTATIONS} permutations:")
-    print_header("No effect", "CICTM", "nilearn's own permutations")
-    for name, study in (promised | harder).items():
-        low, words = false_alarms(study, by_cictm, repeats)
-        print_row(name, words, false_alarms(study, by_nilearn, repeats // 5)[1])
-        if name in promised:
-            targets[f"{name}: findings are not shown to exceed {ALPHA:.0%}"] = low <= ALPHA
-    print_row(
-        "With site offsets and --no-site", false_alarms(nulls.offsets, by_cictm, repeats // 10, site=False)[1], ""
-    )
+    print_header("No effect", "Studies with a finding")
+    for name, study in studies.items():
+        low, words = false_alarms(study, repeats)
+        print_row(name, words)
+        targets[f"{name}: findings are not shown to exceed {ALPHA:.0%}"] = low <= ALPHA
+    print_row("With site offsets and --no-site", false_alarms(nulls.offsets, repeats // 10, site=False)[1])
     return targets
 
 

@@ -90,17 +90,17 @@ def morphometry(
         saving.check_folder(folder, files, inputs)
     study = Cohort.read(cohort.folder if isinstance(cohort, Cohort) else as_path(cohort))
     sample, progress = Sample.of(study, options), progress or (lambda things, done, total: None)
-    draws = inference.rearranged(sample.model, permutations, seed) if sample.model else np.empty(0)
+    draws = inference.rearranged(sample.model, permutations, seed) if sample.model else None
     with thread_owner.limited_to(threads):
         fixed, mask = (read_file(study.folder / name, "run cictm cohort again") for name in (FIXED, FIXED_MASK))
         regions, smoother = None if labels is None else Regions(labels, mask), Smoother(mask, fwhm, voxel_size)
         values, volumes = measure(sample, mask.grid, smoother, regions, absolute, progress)
         maps, clusters, test = None, [], None
-        if sample.model:
+        if sample.model and draws:
             statistics = inference.infer(values, sample.model, draws, partial(progress, "voxels"))
             maps = Maps.of(statistics, smoother)
             clusters = findings.clusters(maps, regions)
-            test = reporting.of_the_test(sample.model, options, maps, statistics.null, len(clusters))
+            test = reporting.of_the_test(sample.model, options, maps, statistics, len(clusters))
         report = reporting.report(sample, options, test, regions, files)
         rows = findings.volume_rows(sample, regions, volumes) if regions else []
         if folder:

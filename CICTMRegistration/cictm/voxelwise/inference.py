@@ -1,85 +1,138 @@
-"""The model's t at each voxel, and its family-wise p from the largest |t| under many rearrangements of the effect.
+"""The general linear model's t at each voxel, and its family-wise error (FWE) p from the maximum |t| of many draws.
 
-nilearn fits the model, to the effect and to every rearrangement. What is rearranged is the part of the effect that the
-covariates do not explain (Smith's procedure), so that thousands of fits are one matrix product. There are two kinds,
-and the larger p counts: permutations within sites, which hold for skewed values, and sign flips, which hold for groups
-of unequal spread. nilearn's own permutations mix the sites, and find too much if one is noisier than another.
+Unequal variances (heteroscedasticity) are met twice. What holds throughout the brain is weighted away; see `variances`.
+For what is local, t takes the larger of the ordinary and the HC2 (sandwich) standard error, which for two groups are
+Student's and Welch's. HC2 alone finds far too much in a small group with skewed values, and has much less power.
+
+A draw rearranges the part of the effect that the covariates do not explain (Smith's procedure), so that thousands of
+fits are three matrix products. There are two kinds, and the larger maximum counts: permutations within sites, which
+hold for skewed values, and sign flips, which hold for unequal variances.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from nilearn.mass_univariate import permuted_ols
+from threadpoolctl import threadpool_limits
 
 from cictm.errors import InputError
 from cictm.progress import Counter
-from cictm.voxelwise.model import Model, residual
+from cictm.voxelwise.model import Model, residual, varying
 from cictm.voxelwise.options import ALPHA
 from cictm.voxelwise.parallel import for_each
+from cictm.voxelwise.variances import scan_variances
 
-_VOXELS_AT_ONCE, _DRAWS_AT_ONCE = 2048, 1000
+_VOXELS_AT_ONCE, _DRAWS_AT_ONCE = 2048, 128
 _TIE = 1e-3  # a draw that changes nothing gives the same t but for rounding
-_LARGEST_T = 1000  # stands for a perfect fit, whose t is infinite or, by rounding, NaN
+_LARGEST_T = 1000  # stands for a perfect fit, whose t is infinite
 _ALIKE = 0.98  # a draw that correlates so well with the effect has much the same t
+
+
+class Draws(NamedTuple):
+    """Each is [scan, draw]: `orders` permute the scans within each site, and `signs` are 1 or -1."""
+
+    orders: np.ndarray
+    signs: np.ndarray
 
 
 class Statistics(NamedTuple):
     """`slope`, in the values' units per unit of the effect, `t` and `p` are [voxel].
 
-    `null` is [kind, draw]: the largest |t| of each, in ascending order.
+    `null` is [draw]: the maximum |t| of each, in ascending order. `variances` are [scan], and weighted the fit.
     """
 
     slope: np.ndarray
     t: np.ndarray
     p: np.ndarray
     null: np.ndarray
+    variances: np.ndarray
 
 
-def rearranged(model: Model, count: int, seed: int) -> np.ndarray:
-    """Float32 [scan, kind, draw]: `model.tested` at length 1, permuted within each site, and with random signs."""
-    generator, tested = np.random.default_rng(seed), (model.tested / np.linalg.norm(model.tested)).astype(np.float32)
-    draws = np.empty((len(tested), 2, count), np.float32)
+def rearranged(model: Model, count: int, seed: int) -> Draws:
+    """`count` permutations and as many sign flips. Refuses a model that so many leave as it is that no p is small."""
+    generator = np.random.default_rng(seed)
+    orders = np.empty((len(model.tested), count), np.int32)
     for rows in model.blocks:
-        draws[rows, 0] = generator.permuted(np.broadcast_to(tested[rows, None], (len(rows), count)), axis=0)
-    draws[:, 1] = np.where(generator.integers(2, size=(len(tested), count), dtype=bool), -1, 1) * tested[:, None]
-    for kind in np.moveaxis(draws, 1, 0):
-        own = 1 - np.square(model.nuisance.T.astype(np.float32) @ kind).sum(axis=0)
-        kind[:, own < _TIE] = tested[:, None]  # it equals a covariate, so it has no t and counts against the effect
-        if np.mean(np.square(tested @ kind) > _ALIKE**2 * own) >= ALPHA:
+        orders[rows] = generator.permuted(np.broadcast_to(rows[:, None], (len(rows), count)), axis=0)
+    draws = Draws(orders, 2 * generator.integers(2, size=orders.shape, dtype=np.int8) - 1)
+    tested = _unit(model.tested).astype(np.float32)
+    for kind in _regressors(model, draws):
+        if np.mean(np.abs(tested @ kind) > _ALIKE) >= ALPHA:
+            where = " within a site" if len(model.blocks) > 1 else ""
             raise InputError(
-                f"There are too few scans that differ in {model.effect.name!r}"
-                f"{' within a site' * (len(model.blocks) > 1)}: hardly any effect could reach p < {ALPHA}."
+                f"There are too few scans that differ in {model.effect.name!r}{where}: "
+                f"hardly any effect could reach p < {ALPHA}."
             )
     return draws
 
 
-def infer(values: np.ndarray, model: Model, draws: np.ndarray, progress: Counter) -> Statistics:
+def infer(values: np.ndarray, model: Model, draws: Draws, progress: Counter) -> Statistics:
     """Two-sided, for [scan, voxel] `values`, which are never copied whole. `draws` are from `rearranged`."""
-    voxels, starts = values.shape[1], range(0, values.shape[1], _VOXELS_AT_ONCE)
-    slope, t, largest = np.zeros(voxels), np.zeros(voxels), [np.zeros(draws[0].size, np.float32)]
-    batches = np.array_split(draws.reshape(len(draws), -1), -(-draws[0].size // _DRAWS_AT_ONCE), axis=1)
-    nuisance = model.nuisance.astype(np.float32)
+    with threadpool_limits(1, user_api="blas"):  # or the number of threads would change the rounding
+        variances = scan_variances(values, np.column_stack([_unit(model.tested), model.nuisance]))
+        scales = 1 / np.sqrt(variances)
+        weighted = model.whitened(scales)
+        batches = [
+            kind[:, first : first + _DRAWS_AT_ONCE]
+            for kind in _regressors(weighted, draws)
+            for first in range(0, kind.shape[1], _DRAWS_AT_ONCE)
+        ]
+    voxels = values.shape[1]
+    count = draws.orders.shape[1]
+    slope = np.zeros(voxels)
+    t = np.zeros(voxels)
+    largest = [np.zeros(2 * count, np.float32)]
 
     def fit(start: int) -> None:
-        part = values[:, start : start + _VOXELS_AT_ONCE]
-        left = residual(part, model.nuisance)
-        varies = np.flatnonzero(np.linalg.norm(left, axis=0) > 1e-6 * np.linalg.norm(part, axis=0))
-        if len(varies):
-            left = np.asfortranarray(left[:, varies])
-            slope[start + varies] = model.tested @ left / (model.tested @ model.tested)
-            sizes = np.fmin(_sizes_of_t(model.tested[:, None], left, model.nuisance)[0], _LARGEST_T)
-            t[start + varies] = np.copysign(sizes, slope[start + varies])
-            left = left.astype(np.float32)
-            largest.append(np.concatenate([_sizes_of_t(batch, left, nuisance).max(axis=1) for batch in batches]))
+        part = scales[:, None] * values[:, start : start + _VOXELS_AT_ONCE]
+        varies = np.flatnonzero(varying(part, weighted.nuisance))
+        if not len(varies):
+            return
+        left = residual(part[:, varies], weighted.nuisance)
+        slope[start + varies] = weighted.tested @ left / (weighted.tested @ weighted.tested)
+        left = _unit(left)
+        (squares,) = _squared_t(_unit(weighted.tested)[:, None], left, np.square(left), weighted)
+        t[start + varies] = np.copysign(np.sqrt(squares), slope[start + varies])
+        left = left.astype(np.float32)
+        squared = np.square(left)
+        largest.append(np.concatenate([_squared_t(batch, left, squared, weighted).max(axis=1) for batch in batches]))
 
-    for_each(fit, starts, lambda done: progress(min(done * _VOXELS_AT_ONCE, voxels), voxels))
-    null, count = np.sort(np.fmin(np.max(largest, axis=0), _LARGEST_T).reshape(draws.shape[1:])), draws.shape[2]
-    as_large = count - np.searchsorted(null.max(axis=0), np.abs(t) * (1 - _TIE))
-    return Statistics(slope, t, (1 + as_large) / (1 + count), null)
+    for_each(fit, range(0, voxels, _VOXELS_AT_ONCE), lambda done: progress(min(done * _VOXELS_AT_ONCE, voxels), voxels))
+    by_kind = np.sort(np.sqrt(np.max(largest, axis=0)).reshape(2, count))
+    null = by_kind.max(axis=0)
+    as_large = count - np.searchsorted(null, np.abs(t) * (1 - _TIE))
+    return Statistics(slope, t, (1 + as_large) / (1 + count), null, variances)
 
 
-def _sizes_of_t(tested: np.ndarray, values: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
-    """|t| as [column of `tested`, voxel]. `nuisance` has the intercept, as nilearn's would make all float64."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        t: np.ndarray = permuted_ols(tested, values, nuisance, model_intercept=False, n_perm=0)["t"]
-    return np.abs(t, out=t)
+def _regressors(model: Model, draws: Draws) -> list[np.ndarray]:
+    """The permuted and the flipped effect, each float32 [scan, draw], less the covariates' part and at length 1."""
+    tested = _unit(model.tested).astype(np.float32)
+    kinds = []
+    for drawn in (tested[draws.orders], tested[:, None] * draws.signs):
+        own = residual(drawn, model.nuisance.astype(np.float32))
+        is_covariate = np.square(own).sum(axis=0) < _TIE  # such a draw has no t, and counts against the effect
+        own[:, is_covariate] = tested[:, None]
+        kinds.append(_unit(own))
+    return kinds
+
+
+def _squared_t(regressors: np.ndarray, values: np.ndarray, squared_values: np.ndarray, model: Model) -> np.ndarray:
+    """t² as [draw, voxel], with the larger of the ordinary and the HC2 variance.
+
+    The [scan, draw] `regressors` and the [scan, voxel] `values` are orthogonal to the model's nuisance and of length 1.
+    For a regressor x with the slope b, the HC2 variance is the sum of x² (y - bx)² / (1 - leverage), multiplied out.
+    """
+    squares = np.square(regressors)
+    leverages = squares + model.nuisance_leverages.astype(squares.dtype)[:, None]
+    weights = squares / np.maximum(1 - leverages, _TIE)
+    slopes = regressors.T @ values
+    robust = slopes * (weights * squares).sum(axis=0)[:, None]
+    robust -= (2 * weights * regressors).T @ values
+    robust *= slopes
+    robust += weights.T @ squared_values
+    explained = np.square(slopes, out=slopes)
+    variances = np.maximum((1 - explained) / model.freedom, robust, out=robust)
+    return np.asarray(explained / np.maximum(variances, _LARGEST_T**-2, out=variances))
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    return np.asarray(columns / np.linalg.norm(columns, axis=0))

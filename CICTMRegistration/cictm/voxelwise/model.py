@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import orth
@@ -42,6 +43,16 @@ class Model:
         """The degrees of freedom of t."""
         return len(self.used) - self.nuisance.shape[1] - 1
 
+    @cached_property
+    def nuisance_leverages(self) -> np.ndarray:
+        """[scan]: the diagonal of the hat matrix of the intercept and the covariates."""
+        return np.asarray(np.square(self.nuisance).sum(axis=1))
+
+    def whitened(self, scales: np.ndarray) -> "Model":
+        """For weighted least squares: the model of values that were multiplied by these [scan] `scales`."""
+        nuisance = orth(scales[:, None] * self.nuisance)
+        return replace(self, tested=residual(scales * self.tested, nuisance), nuisance=nuisance)
+
 
 def build(entries: Sequence[Entry], options: Options) -> Model:
     """From the rows of the scans that have a usable map."""
@@ -75,6 +86,11 @@ def build(entries: Sequence[Entry], options: Options) -> Model:
 def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """What an orthonormal [scan, column] basis leaves of [scan, ...] values."""
     return np.asarray(values - basis @ (basis.T @ values))
+
+
+def varying(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Boolean [voxel]: where an orthonormal [scan, column] basis leaves more of [scan, voxel] values than rounding."""
+    return np.asarray(np.linalg.norm(residual(values, basis), axis=0) > 1e-6 * np.linalg.norm(values, axis=0))
 
 
 def _read_columns(entries: Sequence[Entry], options: Options) -> list[Column]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import nilearn
 import numpy as np
+import scipy
 
 import cictm
 from cictm.results.verdict import NOTICE
 from cictm.voxelwise.columns import Column, group_key
 from cictm.voxelwise.findings import Maps
+from cictm.voxelwise.inference import Statistics
 from cictm.voxelwise.model import Model
 from cictm.voxelwise.options import ALPHA, Options
 from cictm.voxelwise.regions import Regions
@@ -54,13 +55,13 @@ def report(sample: Sample, options: Options, test: Report | None, regions: Regio
         "methods": " ".join(methods),
         "registration_methods": Counter(scan.report["methods"] for scan in sample.used).most_common(1)[0][0],
         "made_with": sample.used[0].report["made_with"],
-        "versions": {module.__name__: module.__version__ for module in (cictm, nilearn, np)},
+        "versions": {module.__name__: module.__version__ for module in (cictm, np, scipy)},
         "files": files,
     }
 
 
-def of_the_test(model: Model, options: Options, maps: Maps, null: np.ndarray, clusters: int) -> Report:
-    """The model, the settings and the outcome. `null` is that of the `Statistics`."""
+def of_the_test(model: Model, options: Options, maps: Maps, statistics: Statistics, clusters: int) -> Report:
+    """The model, the settings and the outcome."""
     adjusted = f", adjusted for {_and([column.name for column in model.covariates])}" * bool(model.covariates)
     return {
         "title": f"Effect of {_term(model.effect)} in {len(model.used)} scans{adjusted}",
@@ -69,6 +70,7 @@ def of_the_test(model: Model, options: Options, maps: Maps, null: np.ndarray, cl
         "contrast": list(model.groups),
         "covariates": [_described(column) for column in model.covariates],
         "degrees_of_freedom": model.freedom,
+        "variance_ratio": round(float(statistics.variances.max() / statistics.variances.min()), 3),
         "volume": "absolute" if options.absolute else "relative",
         "fwhm_mm": float(options.fwhm),
         "spacing_mm": maps.mask.grid.spacing.round(4).tolist(),
@@ -76,7 +78,7 @@ def of_the_test(model: Model, options: Options, maps: Maps, null: np.ndarray, cl
         "within_sites": len(model.blocks) > 1,
         "seed": int(options.seed),
         "alpha": ALPHA,
-        "critical_t": round(float(np.quantile(null.max(axis=0), 1 - ALPHA, method="higher")), 3),
+        "critical_t": round(float(np.quantile(statistics.null, 1 - ALPHA, method="higher")), 3),
         "voxels": int(np.count_nonzero(maps.mask.array)),
         "significant_voxels": int(maps.significant.sum()),
         "clusters": clusters,
@@ -100,15 +102,19 @@ def _methods(model: Model, options: Options, test: Report, left_out: int) -> str
     spacing = " × ".join(f"{step:.3g}" for step in test["spacing_mm"])
     contrast = f" as {' minus '.join(model.groups)}" * bool(model.groups)
     adjusted = f", adjusted for {_and([_term(column) for column in model.covariates])}" * bool(model.covariates)
+    within = " within sites" if test["within_sites"] else ""
     return (
         f"Tensor-based morphometry was done with CICTM {cictm.__version__} on one scan each of {len(model.used)} "
         f"people{f', after leaving out {left_out} of the cohort' * bool(left_out)}. Maps of the log-Jacobian "
         f"determinant ({maps}) were {smoothed}sampled every {spacing} mm, at {test['voxels']:,} voxels. At each, a "
-        f"linear model was fitted with nilearn {nilearn.__version__} to test {_term(model.effect)}{contrast}{adjusted}"
-        f", with {model.freedom} degrees of freedom. Two-sided p values were corrected for family-wise error by the "
-        f"largest |t| in each of {options.permutations:,} permutations{' within sites' * test['within_sites']} of the "
-        f"tested variable's residual and, to allow for unequal variances, in as many sign flips of it (seed "
-        f"{options.seed}). The larger of the two p values was used, and p < {ALPHA} was taken as significant."
+        f"general linear model was fitted to test {_term(model.effect)}{contrast}{adjusted}, with {model.freedom} "
+        "degrees of freedom. To allow for unequal variances, it was fitted by weighted least squares, with each scan's "
+        "variance a log-linear function of the model's columns, pooled over the brain (largest to smallest "
+        f"{test['variance_ratio']:.2f}), and t took the larger of the ordinary and the heteroscedasticity-consistent "
+        "(HC2) standard error. Two-sided p values were corrected for family-wise error by the largest |t| in each of "
+        f"{options.permutations:,} permutations{within} of the tested variable's residual, and in as many sign flips "
+        f"of it (seed {options.seed}). The larger of the two p values was used, and p < {ALPHA} was taken as "
+        "significant."
     )
 
 
