@@ -21,13 +21,13 @@ from cictm.voxelwise.regions import Regions
 _PIXEL_MM, _MARGIN_MM = 0.5, 6
 _ROWS, _COLUMNS = 3, 4
 _LINE = 125  # characters
-_FAINT = 0.45  # the most opacity of an effect that is not significant
+_NEIGHBOURS = ndimage.generate_binary_structure(2, 1)[None]  # within a layer; an even size would mark one side only
 # For each axis of the world, the plane across it: rightwards and downwards on the page in LPS, and the sides' names.
 _PLANES = (((0, 1, 0), (0, 0, -1), "AP"), ((1, 0, 0), (0, 0, -1), "RL"), ((1, 0, 0), (0, 1, 0), "RL"))
 
 
 def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
-    """A PNG. No text is taken for a formula."""
+    """A PNG, in which only the significant voxels have a colour. No text is taken for a formula."""
     sheet, found = _Sheet(fixed, maps.mask, title), Volume.from_array(maps.significant, maps.t.grid)
     peak = move(maps.t.grid.matrix, np.unravel_index(np.abs(maps.t.array).argmax(), maps.t.grid.shape)[::-1])
     sizes = np.abs(maps.effect.array)
@@ -35,20 +35,20 @@ def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
     scale = ScalarMappable(Normalize(-end, end), LinearSegmentedColormap.from_list("", colours.LOG_JACOBIAN))
     for number, (panel, plane) in enumerate(sheet.slices(peak, sheet.bounds[:, 2])):
         effect, brain, significant = (image.on(plane).array[0] for image in (maps.effect, maps.mask, found))
-        effect = effect / np.maximum(brain, 0.5)
-        pixels = scale.to_rgba(effect)
-        pixels[..., 3] = np.where(significant >= 0.5, 1, _FAINT * np.minimum(np.abs(effect) / end, 1) * (brain > 0.5))
+        pixels = scale.to_rgba(effect / np.maximum(brain, 0.5))
+        pixels[..., 3] = significant > 0.5
         panel.imshow(pixels)
         if (significant > 0.5).any():
             panel.contour(significant, [0.5], colors="black", linewidths=0.7)
-        if number < len(_PLANES):
+        if number < len(_PLANES) and maps.significant.any():
             panel.plot(*move(plane.inverse, peak)[:2], "+", color="yellow", markersize=9)
     bar = sheet.figure.colorbar(
         scale, ax=sheet.panels, location="bottom", shrink=0.5, aspect=35, pad=0.01, extend="both"
     )
-    key = f"{'Solid and outlined:' if maps.significant.any() else 'No voxel has'} corrected p < {ALPHA}."
-    rest = "Faint: not significant. Cross: highest |t|. Positions in RAS mm."
-    bar.set_label(f"{fill(legend, _LINE)}\n{key} {rest}", parse_math=False)
+    key = f"No voxel has corrected p < {ALPHA}, so none is coloured."
+    if maps.significant.any():
+        key = f"Only voxels with corrected p < {ALPHA} are coloured. Cross: highest |t|."
+    bar.set_label(f"{fill(legend, _LINE)}\n{key} Positions in RAS mm.", parse_math=False)
     return sheet.png()
 
 
@@ -57,7 +57,7 @@ def of_labels(regions: Regions, fixed: Volume, mask: Volume) -> bytes:
     sheet = _Sheet(fixed, mask, "The labels on the fixed image. If they do not follow it, the volumes are wrong.")
     for panel, plane in sheet.slices(regions.sample[len(regions.sample) // 2], regions.sample[[0, -1], 2]):
         numbers = regions.numbers_at(plane.places().reshape(-1, 3)).reshape(-1, *plane.shape[1:])
-        edges = ndimage.morphological_gradient(numbers, (1, 2, 2)).any(axis=0)
+        edges = ndimage.morphological_gradient(numbers, footprint=_NEIGHBOURS).any(axis=0)
         panel.imshow(edges[..., None] * np.array([1, 0.4, 0, 0.8]))
     return sheet.png()
 
