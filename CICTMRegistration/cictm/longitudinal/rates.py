@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cictm.longitudinal.rows import WHOLE_BRAIN, figures_of
+from cictm.longitudinal.rows import WHOLE_BRAIN, Figure, Region, figures_of, titles_of
 from cictm.longitudinal.timeline import Timed
 
 _SHORTEST_YEARS = 1 / 24
@@ -28,7 +28,7 @@ class Pair(NamedTuple):
         return self.after.years - self.before.years
 
     @property
-    def figures(self) -> dict[str, tuple[float, float]]:
+    def figures(self) -> dict[Region, Figure]:
         """See `figures_of`."""
         return figures_of(self.report) if self.report else {}
 
@@ -74,8 +74,10 @@ class Person:
             return Person(subject, "fail", ["The visits seem to be of two people.", *reasons], 0, {}, pairs)
         reasons += dict.fromkeys(pair.after.doubt for pair in used if pair.after.doubt)
         years = max(pair.after.years for pair in used) - min(pair.before.years for pair in used)
-        names = dict.fromkeys(name for pair in used for name in pair.figures)
-        rates = {name: rate for name in names if (rate := _rate(name, used))}
+        regions = dict.fromkeys(region for pair in used for region in pair.figures)
+        parts = {region for pair in used for region, figure in pair.figures.items() if figure.is_part}
+        titles = titles_of(regions, parts)
+        rates = {titles[region]: rate for region in regions if (rate := _rate(region, used))}
         if not rates:
             reasons.append("The visits are too close in time to give a change per year.")
         return Person(subject, "error" if not rates else "check" if reasons else "pass", reasons, years, rates, pairs)
@@ -90,9 +92,9 @@ def _all_joined(pairs: Sequence[Pair]) -> bool:
     return joined == set().union(*links)
 
 
-def _rate(name: str, pairs: Sequence[Pair]) -> Rate | None:
+def _rate(region: Region, pairs: Sequence[Pair]) -> Rate | None:
     """The least-squares slope through the pairs. With all of them it is that through the visits, and favours none."""
-    pairs = [pair for pair in pairs if name in pair.figures]
+    pairs = [pair for pair in pairs if region in pair.figures]
     if max(pair.years for pair in pairs) < _SHORTEST_YEARS:
         return None
     squares = sum(pair.years**2 for pair in pairs)
@@ -100,5 +102,6 @@ def _rate(name: str, pairs: Sequence[Pair]) -> Rate | None:
     for pair in pairs:
         for visit, sign in ((pair.before, -1), (pair.after, 1)):
             weights[id(visit)] = weights.get(id(visit), 0) + sign * pair.years / squares
-    error = max(pair.figures[name][1] for pair in pairs) * math.hypot(*weights.values()) / math.sqrt(2)
-    return Rate(round(sum(pair.years * pair.figures[name][0] for pair in pairs) / squares, 4), round(error, 4))
+    error = max(pair.figures[region].rescan_error for pair in pairs) * math.hypot(*weights.values()) / math.sqrt(2)
+    slope = sum(pair.years * pair.figures[region].change for pair in pairs) / squares
+    return Rate(round(slope, 4), round(error, 4))

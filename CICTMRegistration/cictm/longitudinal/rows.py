@@ -1,19 +1,59 @@
 """A change's figures as the page, the command and the panel show them. It loads no torch."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 WHOLE_BRAIN = "Whole brain"
 PART = " (part)"  # after the name of a region that borders on something cut off or excluded
+_GIVEN = " (given)"  # after the name of a user's region, if one of CICTM's has it too
 
 
-def figures_of(report: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
-    """The change and the rescan error, in percent, of the whole brain and of each region that has them."""
-    whole = {"name": WHOLE_BRAIN, "change_pct": report["brain_volume_change_pct"], **report}
-    measured = (each for each in (whole, *report["regions"]) if each["change_pct"] is not None)
-    return {each["name"]: (each["change_pct"], each["rescan_error_pct"]) for each in measured}
+class Region(NamedTuple):
+    """What makes a region the same in two results. It `is_given` if it comes from the user's labels."""
+
+    name: str
+    is_given: bool
+
+
+class Figure(NamedTuple):
+    """In percent. `is_part` says that only a part of the region was measured."""
+
+    change: float
+    rescan_error: float
+    is_part: bool = False
+
+
+def figures_of(report: Mapping[str, Any]) -> dict[Region, Figure]:
+    """Of the whole brain, which comes first, and of each region that has them."""
+    if report["brain_volume_change_pct"] is None:
+        return {}
+    figures = {Region(WHOLE_BRAIN, False): Figure(report["brain_volume_change_pct"], report["rescan_error_pct"])}
+    for each in report["regions"]:
+        is_given = report["regions_source"] == "given"
+        name = each["name"] if is_given else each["name"].removesuffix(PART)
+        if each["change_pct"] is not None:
+            figures[Region(name, is_given)] = Figure(each["change_pct"], each["rescan_error_pct"], name != each["name"])
+    return figures
+
+
+def titles_of(regions: Collection[Region], parts: Collection[Region]) -> dict[Region, str]:
+    """A title of its own for each of the `regions`. Those among the `parts` were measured only in part."""
+    own = [region for region in regions if not region.is_given]
+    titles = {region: region.name + PART if region in parts else region.name for region in own}
+    taken = {*titles.values(), *(region.name for region in own)}
+    for region in regions:
+        if region.is_given:
+            titles[region] = region.name
+            while titles[region] in taken:
+                titles[region] += _GIVEN
+            taken.add(titles[region])
+    return titles
 
 
 def rows_of(report: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """The same in words."""
-    return [(name, f"{change:+.2f} %", f"±{error:.2f} %") for name, (change, error) in figures_of(report).items()]
+    """The title, the change and the rescan error of each of `figures_of`, in words."""
+    figures = figures_of(report)
+    titles = titles_of(figures, [region for region, figure in figures.items() if figure.is_part])
+    return [
+        (titles[region], f"{each.change:+.2f} %", f"±{each.rescan_error:.2f} %") for region, each in figures.items()
+    ]
