@@ -15,6 +15,7 @@ from cictm import InputError, resources
 from cictm.__main__ import app
 from cictm.listing import Entry, read_cohort
 from cictm.longitudinal.rates import Pair, Person
+from cictm.longitudinal.rows import rows_of
 from cictm.longitudinal.timeline import Timed, people_in
 
 
@@ -38,6 +39,13 @@ def years_in(folder, column, *cells):
         ("date", ("3/13/22", "2/1/21")),
         ("date", ("March 13th, 2022", "1 Feb 2021")),
         ("date", ("13-Mar-22", "01FEB2021")),
+        ("acq_time", ("1878-03-13T09:30:00", "1877-02-01T10:00:00")),
+        ("Date (DD/MM/YYYY);age", ("13/03/2022;61", "01/02/2021;59")),
+        ("date;age;Years (education)", ("2022-03-13;55.5;12", "2021-02-01;55.5;12")),
+        ("Date (downloaded);Scan date;months", ("2024-02-01;2022-03-13;6", "2024-01-01;2021-02-01;0")),
+        ("Days (since baseline);age", ("405;89+", "0;88")),
+        ("years", ("2022.196", "2021.087")),
+        ("Age (MRI)", ("61.609", "60.5")),
         ("days", ("400", "-5")),
         ("months", ("13.306", "0")),
         ("Age (months)", ("19.306", "6")),
@@ -63,7 +71,19 @@ def test_times_are_read_as_people_write_them(tmp_path, column, cells):
         ("years", ("0", "730"), "line 3 .* 730 years after"),
         ("days", ("0", "-999"), "line 3 .* code for a missing"),
         ("age", ("70", "70"), "same age at every visit"),
-        ("age;MRI date", ("60;2021-02-01", "61;"), "line 3 .* has no mridate"),
+        ("age;MRI date", ("60;2021-02-01", "61;"), "line 3 .* has no MRI date"),
+        (
+            "Date (downloaded);Date (scan)",
+            ("2024-01-01;2020-01-01", "2024-02-01;2021-01-01"),
+            r"'Date \(scan\)' and 'Date \(downloaded\)' disagree",
+        ),
+        ("age;Years (since diagnosis)", ("60;2", "61;2.08"), r"'age' and 'Years \(since diagnosis\)' disagree"),
+        ("date;date", ("2020-01-01;2020-01-01", "2020-02-01;2021-01-01"), "disagree"),
+        ("months;age", ("0;60", "1;63"), "'months' and 'age' disagree"),
+        ("years;months", ("6;3", "7;9"), "'years' and 'months' disagree"),
+        ("Date (downloaded)", ("2024-01-01", "2024-02-01"), "may not say when"),
+        ("years", ("2020", "2021"), "calendar years"),
+        ("years;age", ("2020;60.9", "2021;61.0"), "'years' and 'age' disagree"),
         ("visit", ("1", "2"), "add a column date"),
     ],
 )
@@ -82,6 +102,11 @@ def test_bids_sessions_are_ordered_by_their_own_table(tmp_path):
     (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-pre\t60.25\nses-post\t62.75\n")
     (visits,) = people_in(read_cohort(tmp_path), tmp_path)
     assert [(visit.years, "pre" in visit.entry.name) for visit in visits] == [(0, True), (2.5, False)]
+    for session, date in (("ses-pre", "1877-06-15"), ("ses-post", "1879-12-01")):
+        row = f"anat/sub-1_{session}_T1w.nii.gz\t{date}T13:45:30"
+        (tmp_path / f"sub-1/{session}/sub-1_{session}_scans.tsv").write_text(f"filename\tacq_time\n{row}\n")
+    (visits,) = people_in(read_cohort(tmp_path), tmp_path)
+    assert [visit.years for visit in visits] == pytest.approx([0, 899 / 365.25])
 
 
 def pairs_of(years, volumes):
@@ -101,6 +126,35 @@ def test_the_rate_and_its_error_are_those_of_a_line_through_the_visits():
     person = Person.of("p", pairs_of(years, volumes))
     assert (person.verdict, person.years) == ("pass", 4.5)
     assert person.rates["Whole brain"] == pytest.approx((slope, 0.3 * np.sqrt(covariance[0, 0] / 2)), abs=1e-4)
+
+
+def with_regions(pair, source, changes):
+    regions = [{"name": name, "change_pct": change, "rescan_error_pct": 1} for name, change in changes.items()]
+    return pair._replace(report=pair.report | {"regions_source": source, "regions": regions})
+
+
+def test_a_segment_named_whole_brain_does_not_replace_the_whole_brain():
+    pair = with_regions(pairs_of([0, 2], [0, -1])[0], "given", {"Whole brain": 8, "Whole brain (given)": 6})
+    assert [change for _, change, _ in rows_of(pair.report)] == ["-1.00 %", "+8.00 %", "+6.00 %"]
+    assert Person.of("p", [pair]).brain_pct_per_year == -0.5
+
+
+def test_the_users_region_and_the_networks_of_that_name_have_a_rate_each():
+    ab, ac, bc = pairs_of([0, 1, 2], [0, 0, 0])
+    pairs = [with_regions(pair, "given", {"Ventricles": 5 * pair.years}) for pair in (ab, ac)]
+    rates = Person.of("p", [*pairs, with_regions(bc, "model-labelled", {"Ventricles": 2})]).rates
+    assert {name: rate.change for name, rate in rates.items()} == {
+        "Whole brain": 0,
+        "Ventricles (given)": 5,
+        "Ventricles": 2,
+    }
+
+
+def test_a_region_that_is_cut_off_in_one_visit_has_one_rate():
+    names = "Cerebellum", "Cerebellum (part)", "Cerebellum (part)"
+    pairs = zip(pairs_of([0, 1, 2], [0, 0, 0]), names, strict=True)
+    rates = Person.of("p", [with_regions(pair, "model-labelled", {name: -pair.years}) for pair, name in pairs]).rates
+    assert {name: rate.change for name, rate in rates.items()} == {"Whole brain": 0, "Cerebellum (part)": -1}
 
 
 @pytest.mark.parametrize(

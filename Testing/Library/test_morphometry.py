@@ -18,6 +18,7 @@ import cictm
 import synthetic
 import synthetic_cohort
 from cictm.__main__ import app
+from simulated_studies import t_by_the_book
 from synthetic_cohort import BRAIN, GRID, PLACES, bump, result_of, type_in
 
 COUNT = 24
@@ -79,8 +80,8 @@ def test_effect_and_t_are_those_of_least_squares_on_maps_smoothed_within_the_bra
     assert tested.sum() * np.prod(result.maps["mask"].GetSpacing()) == pytest.approx(4 / 3 * np.pi * 26**3, rel=0.05)
     sigmas = 8 / 2.3548 / np.array(GRID.GetSpacing()[::-1])
     weight, *sums = (ndimage.gaussian_filter(each * BRAIN, sigmas)[z, y, x] for each in (1.0, *a_study.maps))
-    (slope, *_), squares, *_ = np.linalg.lstsq(a_study.design, sums / weight, rcond=None)
-    t = slope / np.sqrt(squares / (COUNT - 5) * np.linalg.inv(a_study.design.T @ a_study.design)[0, 0])
+    slope = np.linalg.lstsq(a_study.design, sums / weight, rcond=None)[0][0]
+    t = t_by_the_book(a_study.design, sums / weight)
     found = {name: sitk.GetArrayFromImage(image)[tested] for name, image in result.maps.items()}
     assert np.abs(found["effect"] - 100 * slope).max() < 0.03 * 100 * slope.max()
     assert np.corrcoef(found["t"], t)[0, 1] > 0.999
@@ -119,9 +120,30 @@ def test_the_figure_has_the_right_of_the_brain_on_its_left(an_output):
     assert rows.mean() < blue_rows.mean()  # and the front at the top
 
 
-def test_the_labels_are_outlined(an_output):
-    pixels = np.asarray(Image.open(an_output.folder / "labels.png").convert("RGB")).astype(int)
-    assert 0.001 < (pixels[..., 0] - pixels[..., 2] > 100).mean() < 0.03
+def coloured_in(png, rows=slice(None)):
+    pixels = np.asarray(Image.open(png).convert("RGB")).astype(int)[rows]
+    return np.ptp(pixels, axis=-1) > 25
+
+
+def test_the_labels_outlines_are_closed(an_output):
+    outlines = coloured_in(an_output.folder / "labels.png")
+    patches, _ = ndimage.label(outlines, np.ones((3, 3)))
+    large = [patches[box] == number for number, box in enumerate(ndimage.find_objects(patches), start=1)]
+    large = [patch for patch in large if min(patch.shape) > 30]
+    assert len(large) > 8
+    assert all(ndimage.binary_fill_holes(patch).sum() > 1.2 * patch.sum() for patch in large)
+
+
+def test_an_effect_that_is_not_significant_has_no_colour(tmp_path):
+    report = cictm.morphometry(small_cohort(tmp_path), "age", tmp_path / "output", **QUICK).report
+    assert report["test"]["significant_voxels"] == 0
+    assert not coloured_in(tmp_path / "output/figure.png", slice(1050)).any()  # above the colour bar
+
+
+def test_two_sites_first_subjects_are_two_people(tmp_path):
+    images = [f"{site}/sub-0{number}/t1.nii" for site in "ab" for number in range(6)]
+    folder = small_cohort(tmp_path, image=images, site=[name[0] for name in images], age=[20, 50, 30, 70] * 3)
+    assert cictm.morphometry(folder, "age", **QUICK).report["used"] == images
 
 
 def test_absolute_volume_adds_the_affine(a_study):

@@ -1,31 +1,27 @@
 """Morphometry's model, from columns as people write them, and its p values."""
 
+from contextlib import suppress
 from itertools import combinations, product
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from cictm import InputError
-from cictm.listing import Entry
 from cictm.voxelwise import inference
-from cictm.voxelwise.model import build
-from cictm.voxelwise.options import Options, listed
+from simulated_studies import (
+    Groups,
+    Quantity,
+    model_of,
+    noisy_site,
+    outcome,
+    statistics_of,
+    strong_covariate,
+    t_by_the_book,
+)
 
 AGES = [23, 71, 35, 48, 62, 29, 55, 41, 67, 33, 58, 45]
 HALVES = [0] * 6 + [1] * 6
-
-
-def model_of(columns, effect="x", **options):
-    rows = (dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True))
-    entries = [Entry.of(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
-    lists = {name: listed(value) for name, value in options.items() if isinstance(value, str)}
-    return build(entries, Options(effect, **options | lists))
-
-
-def statistics_of(values, model, count=200, seed=0):
-    return inference.infer(values, model, inference.rearranged(model, count, seed), lambda done, total: None)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +33,9 @@ def statistics_of(values, model, count=200, seed=0):
         ("sex", "gender", ["F", "female", "m", "Male", "?"], ["F", "F", "M", "M"]),
         ("sex", "sex", ["1", "2", "2.0"], ["1", "2", "2"]),
         ("drug", "drug", ["None", "SSRI", "ssri.", "none", "unknown"], ["None", "SSRI", "SSRI", "None"]),
+        ("decline", "decline", ["-9", "-6", "-1", "0", "3"], [-9, -6, -1, 0, 3]),
+        ("weight", "weight", ["62", "77", "88", "99", "81"], [62, 77, 88, 99, 81]),
+        ("trend", "trend", ["-1", "0", "1"], [-1, 0, 1]),
         ("amyloid", "amyloid", ["+", "-", ""], ["+", "-"]),
     ],
 )
@@ -80,6 +79,11 @@ def test_two_of_three_groups_are_compared_without_the_third():
         ({"x": AGES, "y": [*range(11), "1.2.3"]}, {"covariates": "y"}, "'1.2.3' in line 13"),
         ({"x": ["987", "1,234", "1,502"] * 4}, {}, "'1,234' in line 3 may have a thousands"),
         ({"x": [*AGES[:11], -999]}, {}, "-999 in line 13 looks like a code"),
+        ({"x": AGES, "mmse": [*range(24, 31), 25, 26, 27, 28, -9]}, {"covariates": "mmse"}, "-9 in line 13 looks"),
+        ({"x": [*range(8, 30, 2), "-9,0"]}, {}, "-9 in line 13 looks like a code"),
+        ({"x": [*range(20, 30), -4, -1]}, {}, "-4 in line 12 looks like a code"),
+        ({"x": [*range(20, 31), 888]}, {}, "888 in line 13 looks like a code"),
+        ({"x": AGES, "sex": [1, 2, 1, 2, 2, -9] * 2}, {"covariates": "sex"}, "-9 in line 7 looks like a code"),
         ({"x": ["ill", "well"] * 5 + ["ill", "wel"]}, {}, "3 groups.*'wel' is in line 13"),
         ({"x": ["ill", "well"] * 6}, {"groups": "ill,sick"}, r"not two of those in 'x': 'ill' \(6\), 'well' \(6\)"),
         ({"x": AGES, "y": [f"{age} mg" for age in AGES]}, {"covariates": "y"}, "12 groups among 12 scans"),
@@ -103,27 +107,53 @@ def test_what_cannot_be_modelled_is_refused(columns, options, words):
         inference.rearranged(model_of(columns, **options), 1000, 0)
 
 
+def test_t_is_the_smaller_of_students_and_welchs_where_no_group_is_noisier_throughout():
+    ill = np.arange(12) < 4
+    noise = np.random.default_rng(2).normal(size=(12, 3)) * np.where(ill[:, None], [0.3, 1, 3], 1)
+    values = noise + np.outer(ill, [2, -2, 4])
+    found = statistics_of(values, model_of({"x": ill}))
+    both = [stats.ttest_ind(values[ill], values[~ill], equal_var=equal).statistic for equal in (True, False)]
+    assert found.variances == pytest.approx(1)
+    assert np.abs(found.t) == pytest.approx(np.abs(both).min(axis=0))
+    assert set(np.abs(both).argmin(axis=0)) == {0, 1}
+
+
+def test_scans_are_weighted_by_the_variance_that_goes_with_their_columns():
+    random = np.random.default_rng(0)
+    sites = np.arange(25) % 2 + 2 * (np.arange(25) == 24)  # the third has one scan
+    x = random.normal(size=25)
+    variances = np.exp(0.6 * x) * np.where(sites == 1, 4, 1)
+    values = random.normal(size=(25, 3000)) * np.sqrt(variances)[:, None] * random.uniform(1, 5, 3000) + x[:, None]
+    found = statistics_of(values, model_of({"x": x, "site": sites}), count=100)
+    ratios = (found.variances / variances)[:-1]
+    assert ratios.max() / ratios.min() < 1.15
+    scales = found.variances[:-1, None] ** -0.5
+    design = scales * np.column_stack([x, sites == 0, sites == 1])[:-1]
+    assert found.slope == pytest.approx(np.linalg.lstsq(design, scales * values[:-1], rcond=None)[0][0])
+    assert found.t == pytest.approx(t_by_the_book(design, scales * values[:-1]))
+
+
 def test_p_is_the_larger_of_the_exact_ones_from_all_permutations_and_all_sign_flips():
     ill = np.arange(10) < 4
-    values = np.random.default_rng(0).normal(size=(10, 4)) + np.outer(ill, [0, 1, 2, -4])
+    values = np.random.default_rng(2).normal(size=(10, 4)) + np.outer(ill, [0, 1, 2, -4])
     found = statistics_of(np.column_stack([values, np.ones(10)]), model_of({"x": ill}), count=20_000)
-    t = stats.ttest_ind(values[ill], values[~ill]).statistic
     permuted = [np.isin(range(10), chosen) for chosen in combinations(range(10), 4)]
     flipped = np.array(list(product((1, -1), repeat=10))) * (ill - ill.mean())
-    r = np.corrcoef(ill, values.T)[0, 1:]
-    exact = [
-        (np.abs(np.corrcoef(each, values.T)[:-4, -4:]).max(axis=1)[:, None] > np.abs(r) - 1e-9).mean(axis=0)
-        for each in (permuted, flipped)
-    ]
-    assert found.t == pytest.approx([*t, 0])
+
+    def t_of(x):
+        return t_by_the_book(np.column_stack([x, np.ones(10)]), values)
+
+    largest = [np.array([np.abs(t_of(x)).max() for x in kind]) for kind in (permuted, flipped)]
+    exact = [(each[:, None] > np.abs(t_of(ill)) - 1e-9).mean(axis=0) for each in largest]
+    assert found.variances == pytest.approx(1)
+    assert found.t == pytest.approx([*t_of(ill), 0])
     assert found.p == pytest.approx([*np.max(exact, axis=0), 1], rel=0.1, abs=0.002)
 
 
 def test_permutations_stay_within_each_site():
-    model = model_of({"x": AGES, "site": ["a", "b"] * 6})
-    permuted = inference.rearranged(model, 200, 0)[:, 0] * np.linalg.norm(model.tested)
-    assert len(np.unique(permuted, axis=1).T) > 190
-    assert np.allclose(np.sort(permuted[::2], axis=0).T, np.sort(model.tested[::2]))
+    orders = inference.rearranged(model_of({"x": AGES, "site": ["a", "b"] * 6}), 200, 0).orders
+    assert len(np.unique(orders, axis=1).T) > 190
+    assert (range(0, 12, 2) == np.sort(orders[::2], axis=0).T).all()
 
 
 def test_a_perfect_fit_is_significant_and_has_its_sign():
@@ -135,31 +165,29 @@ def test_a_perfect_fit_is_significant_and_has_its_sign():
     assert np.isfinite([*found.t, *found.null.flat]).all()
 
 
-def noisy_site(random):
-    small = np.arange(40) < 10
-    columns = {"x": random.normal(0, 1 + 3 * small), "site": small}
-    return random.normal(size=(40, 100)) * (1 + 2 * small[:, None]) + 5 * small[:, None], columns, {}
-
-
-def strong_covariate(random):
-    ages = random.normal(size=12)
-    columns = {"x": ages + random.normal(size=12), "y": ages}
-    return random.normal(size=(12, 100)) + 10 * ages[:, None], columns, {"covariates": "y"}
-
-
-def varied_patients(random):
-    ill = np.arange(60) < 15
-    return random.normal(size=(60, 100)) * (1 + ill[:, None]), {"x": ill}, {}
-
-
-def skewed_values(random):
-    return random.lognormal(size=(40, 100)), {"x": np.arange(40) < 10}, {}
-
-
-@pytest.mark.parametrize("study", [noisy_site, strong_covariate, varied_patients, skewed_values])
+@pytest.mark.parametrize(
+    "study",
+    [
+        Groups(8, 24, spread=3),
+        Groups(8, 24, spread=2, adjusted=True),
+        Groups(8, 24, spread=3, share=0.3),
+        Groups(8, 24, spread=2, skew=1),
+        Groups(8, 24, spread=2, common=1),
+        Quantity(30, growth=2),
+        noisy_site,
+        strong_covariate,
+    ],
+)
 def test_a_study_without_an_effect_seldom_finds_one(study):
-    findings = 0
+    findings = []
     for seed in range(100):
-        values, columns, options = study(np.random.default_rng([1, seed]))
-        findings += statistics_of(values, model_of(columns, **options), 100, seed).p.min() < 0.05
-    assert findings <= stats.binom.isf(0.005, 100, 0.05)
+        with suppress(InputError):  # by chance, a covariate may confound the effect
+            findings.append(outcome(study(np.random.default_rng([1, seed]), 300), seed, 100)[0])
+    assert len(findings) > 95
+    assert sum(findings) <= stats.binom.isf(0.005, len(findings), 0.05)
+
+
+@pytest.mark.parametrize("spread", [0.5, 1, 2])
+def test_an_effect_is_found_whichever_group_varies_more(spread):
+    studies = (Groups(8, 24, spread)(np.random.default_rng([1, seed]), 500) for seed in range(10))
+    assert np.mean([outcome(study, 0, 200, planted=20)[1] for study in studies]) > 0.6

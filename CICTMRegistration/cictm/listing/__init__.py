@@ -1,13 +1,17 @@
 """Which scans a study has, and what is known about each: from a table or a BIDS folder."""
 
+import logging
 from pathlib import Path
 
 from cictm.errors import InputError
 from cictm.listing.bids import read_bids
 from cictm.listing.entry import Entry
+from cictm.listing.people import assumptions, told_apart
 from cictm.listing.table import read_table
 
 __all__ = ["Entry", "read_cohort"]
+
+_log = logging.getLogger("cictm")
 
 
 def read_cohort(source: Path) -> list[Entry]:
@@ -21,4 +25,6 @@ def read_cohort(source: Path) -> list[Entry]:
             if source.is_dir()
             else f"The table {str(source)!r} lists no scans."
         )
-    return entries
+    for assumption in assumptions(entries):
+        _log.warning(assumption)
+    return told_apart(entries)

@@ -40,14 +40,13 @@ class Entry:
         """From a row's cells by column name. Paths are relative to `folder`."""
         given = {column: cell for column, cell in cells.items() if cell.lower() not in BLANKS}
         name = given.get("image", "").replace("\\", "/")
-        in_name = re.search(r"(?:^|[/_])(sub-[^\W_]+)", name)
         files = {
             column: folder / as_path(given[column].replace("\\", "/")) if column in given else None
             for column in ("image", "labels", "mask", "exclude")
         }
         return Entry(
             name or place,
-            given.get("subject") or (in_name[1] if in_name else name),
+            given.get("subject") or _subject_in(name) or name,
             given.get("site", ""),
             place=place,
             cells=cells,
@@ -68,7 +67,23 @@ class Entry:
     @property
     def person(self) -> str:
         """The subject, whatever its letter case, and whether or not a spreadsheet dropped its leading zeros."""
-        return self.subject.casefold().removeprefix("sub-").lstrip("0")
+        return label_key(self.subject, "sub-")
+
+    @property
+    def is_subject_from_path(self) -> bool:
+        """Whether the row names no subject, and a sub-… in the image's path stands in."""
+        return self.cells.get("subject", "").lower() in BLANKS and bool(_subject_in(self.name))
+
+
+def label_key(label: str, prefix: str) -> str:
+    """What the spellings of a subject or session have in common. `prefix` is that of BIDS, such as "sub-"."""
+    return re.sub(r"^0+(?=.)", "", label.casefold().removeprefix(prefix))
+
+
+def _subject_in(name: str) -> str:
+    """Empty if a path has no sub-…. One with a digit goes before a folder such as sub-study."""
+    found: list[str] = re.findall(r"(?:^|[/_])(sub-[^\W_]+)", name)
+    return min(found, key=lambda label: not re.search(r"\d", label), default="")
 
 
 def _age(cell: str, place: str) -> float:

@@ -13,7 +13,7 @@ _NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d%b%Y", 
 _PLAIN = ("%Y %m %d", *_NAMED)
 # The ways to read a column. A spelling with two digits for the year could start with it.
 _ORDERS = ((*_PLAIN, "%d %m %Y", "%d %m %y"), (*_PLAIN, "%m %d %Y", "%m %d %y"), (*_PLAIN, "%y %m %d"))
-_YEARS = range(1900, 2200)  # BIDS shifts dates back to hide them
+_YEARS = range(1000, 3000)  # studies shift dates by centuries to hide them; BIDS asks for 1925 or earlier
 
 
 def days_of(cells: Sequence[tuple[str, str]]) -> list[int]:

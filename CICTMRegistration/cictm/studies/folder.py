@@ -11,6 +11,7 @@ from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
 from cictm.listing import Entry, read_cohort
+from cictm.listing.people import told_apart
 from cictm.studies import sheet
 from cictm.studies.places import PROBLEM, RECORD, STAMP, SUMMARY, by_place
 
@@ -141,6 +142,8 @@ def with_typed(folder: Path, found: Mapping[str, Member], record: Mapping[str, A
         entry = Entry.of(cells | typed.get(place, {}), folder, member.entry.place)  # for a subject or site typed there
         entry = replace(member.entry, subject=entry.subject, site=entry.site, cells=entry.cells)
         members.append(replace(member, entry=entry, edited=edited))
+    entries = told_apart([member.entry for member in members])
+    members = [replace(member, entry=entry) for member, entry in zip(members, entries, strict=True)]
     return Sheet(list(_with_copies_marked(members)), list(details.values()), list(added.values()), typed)
 
 

@@ -3,17 +3,17 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from cictm.errors import InputError
 from cictm.files.tables import BLANKS, NUMBER, plain
 from cictm.listing import Entry
-from cictm.listing.table import ALIASES
+from cictm.listing.headers import ALIASES
+from cictm.listing.missing import codes_among, is_code_anywhere
 
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[+-]?[1-9]\d\d")
-_CODES_FOR_MISSING = {sign * (10**digits - 1) for sign in (1, -1) for digits in (2, 3, 4, 5)}
 _SEXES = {"female": "f", "male": "m"}
 
 
@@ -51,11 +51,13 @@ def read(name: str, entries: Sequence[Entry], *, as_groups: bool) -> Column:
         raise InputError(f"The column {name!r} is empty for every scan that can be used.")
     numbers = [(cell, place) for cell, place in given if _number(cell) is not None]
     texts = [(cell, place) for cell, place in given if _number(cell) is None]
+    values = {place: float(cell.replace(",", ".")) for cell, place in numbers}
     if name == "sex" and texts:
         return Column(name, [entry.sex or None for entry in entries], is_grouping=True)
     if name == "age" and not as_groups:
         return Column(name, [entry.age for entry in entries], is_grouping=False)
     if as_groups or name in ("site", "sex") or not numbers:
+        _refuse_codes(name, values, {value for value in values.values() if value < 0 and is_code_anywhere(value)})
         return Column(name, _groups(cells), is_grouping=True)
     if texts:
         (cell, place), kind = (texts[0], "numbers") if len(texts) <= len(numbers) else (numbers[0], "text")
@@ -63,7 +65,8 @@ def read(name: str, entries: Sequence[Entry], *, as_groups: bool) -> Column:
             f"The column {name!r} holds mostly {kind}, but has {cell!r} in {place}; "
             "correct that, or name the column in --categorical if it holds groups."
         )
-    _refuse_doubtful(name, numbers)
+    _refuse_thousands(name, numbers)
+    _refuse_codes(name, values, codes_among(values.values()))
     return Column(name, [_number(cell) for cell in cells], is_grouping=False)
 
 
@@ -85,7 +88,7 @@ def _groups(cells: Sequence[str]) -> list[str | None]:
     return [None if cell.lower() in blanks else names.setdefault(group_key(cell), cell) for cell in cells]
 
 
-def _refuse_doubtful(name: str, numbers: Sequence[tuple[str, str]]) -> None:
+def _refuse_thousands(name: str, numbers: Sequence[tuple[str, str]]) -> None:
     """Cells, each with its place, that read as a number which they may not mean."""
     for mark in ",.":
         marked = [(cell, place) for cell, place in numbers if mark in cell]
@@ -95,12 +98,12 @@ def _refuse_doubtful(name: str, numbers: Sequence[tuple[str, str]]) -> None:
                 f"The {name} {marked[0][0]!r} in {marked[0][1]} may have a thousands separator or decimals; "
                 "write the column without separators, or with a fourth decimal."
             )
-    values = {place: float(cell.replace(",", ".")) for cell, place in numbers}
-    usual = set(values.values()) - _CODES_FOR_MISSING
-    if len(usual) > 1:
-        low, high = min(usual), max(usual)
-        for place, value in values.items():
-            if not 2 * low - high <= value <= 2 * high - low:
-                raise InputError(
-                    f"The {name} {value:g} in {place} looks like a code for a missing value; leave the cell empty."
-                )
+
+
+def _refuse_codes(name: str, values: Mapping[str, float], codes: Collection[float]) -> None:
+    """`values` are by their places."""
+    for place, value in values.items():
+        if value in codes:
+            raise InputError(
+                f"The {name} {value:g} in {place} looks like a code for a missing value; leave the cell empty."
+            )

@@ -117,7 +117,8 @@ def _refuse_repeats(scans: Sequence[Registered]) -> None:
         if (first := seen.setdefault(entry.person, entry)) is not entry:
             raise InputError(
                 f"The scans {first.name!r} and {entry.name!r} are of one subject, {entry.subject!r}, but the model "
-                f"needs one scan a person; {_EXCLUDE} for all but one, or use cictm change to compare visits."
+                f"needs one scan a person; {_EXCLUDE} for all but one, or use cictm change to compare visits. "
+                "If they are two people, give them different names in the column subject."
             )
 
 
