@@ -82,6 +82,7 @@ def test_times_are_read_as_people_write_them(tmp_path, column, cells):
         ("months;age", ("0;60", "1;63"), "'months' and 'age' disagree"),
         ("years;months", ("6;3", "7;9"), "'years' and 'months' disagree"),
         ("Date (downloaded)", ("2024-01-01", "2024-02-01"), "may not say when"),
+        ("Age (Monate)", ("6", "18"), "may not say when"),
         ("years", ("2020", "2021"), "calendar years"),
         ("years;age", ("2020;60.9", "2021;61.0"), "'years' and 'age' disagree"),
         ("visit", ("1", "2"), "add a column date"),

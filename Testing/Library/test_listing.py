@@ -37,6 +37,7 @@ def test_a_clean_table(tmp_path):
         CLEAN.replace("\n", "\n,,,years,,\n", 1),
         CLEAN.replace("\n", "\n[file],-,,[y],(F/M),\n", 1),
         CLEAN.replace("\n", "\npath,ID,city,Jahre,F/M,path\n", 1),
+        "```csv\n" + CLEAN.replace("\n", "\n,,,-,n/a,\n", 1) + "```",
         CLEAN.replace(",age,", ",Age (MRI),"),
         CLEAN.replace(",age,", ",Age [years],"),
         CLEAN.replace("a/2", CLEAN.partition("\n")[0] + "\na/2"),

@@ -27,7 +27,8 @@ def rows_of(path: Path, required: str, age_unit: str = "") -> Iterator[tuple[str
     A row of units below it is part of it. `age_unit` is for a table whose units are stated in another file.
     """
     table = tables.read_table(path, lambda cells: required in _columns(cells), f"column named {required}")
-    header, rows = list(table.header), table.rows
+    header = list(table.header)
+    rows = [(place, cells) for place, cells in table.rows if any(map(_says_something, cells))]
     columns = _columns(header)
     if twice := [column for column in _COLUMNS if columns.count(column) > 1]:
         raise InputError(f"The table {str(path)!r} has more than one column for {twice[0]}; keep one.")
@@ -54,6 +55,11 @@ def _name_of(cell: str) -> str:
     header = Header.of(cell)
     is_other_age = header.name == "age" and not (header.is_of_the_scan and header.time_unit in ("", "years"))
     return cell if is_other_age else header.name
+
+
+def _says_something(cell: str) -> bool:
+    """A dash, a rule or n/a does not."""
+    return cell.lower() not in tables.BLANKS and any(map(str.isalnum, cell))
 
 
 def _holds_units(row: Mapping[str, str], below: Sequence[Mapping[str, str]], required: str) -> bool:

@@ -64,9 +64,10 @@ def visit_times(people: People, source: Path) -> tuple[TimeColumn, dict[int, flo
     for other in others:
         if other.kind in _SCAN_DATES or not (chosen.kind in _SCAN_DATES and chosen.is_of_the_scan):
             _refuse_disagreement(chosen, times, other, people)
-    if chosen.kind in _DATES and not chosen.is_of_the_scan:
+    if chosen.kind not in _PER_YEAR and not chosen.is_of_the_scan:
+        usual = "age, or age (months)" if chosen.kind == "age" else "scan date"
         raise InputError(
-            f"The column {chosen.title!r} may not say when the scans were made; if it does, name it scan date."
+            f"The column {chosen.title!r} may not say when the scans were made; if it does, name it {usual}."
         )
     if chosen.kind == "years" and all(time in _CALENDAR_YEARS for time in times.values()):
         raise InputError(
