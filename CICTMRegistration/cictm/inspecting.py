@@ -1,6 +1,5 @@
 """`cictm.inspect`: `inspection` for any ITK transform or its file, and the folder that it writes."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,12 +13,11 @@ import SimpleITK as sitk
 import cictm
 from cictm import threads as thread_owner
 from cictm.errors import InputError
-from cictm.files import itk
-from cictm.files.folder import REPORT, check_destination_of
+from cictm.files import itk, outputs
+from cictm.files.folder import REPORT
 from cictm.files.mappings import MappingSource, field_of, read_mapping
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of
-from cictm.files.whole import whole_files
 from cictm.files.writing import write_image
 from cictm.geometry import Grid, Volume
 from cictm.inspection import inspect_scans
@@ -85,7 +83,7 @@ def inspect(
     folder = None if output is None else as_path(output)
     inputs = [path for path in map(path_of, (transform, fixed, moving, fixed_mask)) if path]
     if folder:
-        _check_folder(folder, inputs)
+        _destination(folder, inputs).check(_FILES)
     with thread_owner.limited_to(threads):
         mapping = read_mapping(transform)
         fixed_scan = Scan.read(fixed, "fixed", fixed_mask)
@@ -104,17 +102,23 @@ def inspect(
     tested = {"size": vectors.grid.size.tolist(), "spacing_mm": vectors.grid.spacing.round(4).tolist()}
     report = {"format": FORMAT, "kind": KIND, **report, "tested_grid": tested, "versions": {"cictm": cictm.__version__}}
     if folder:
-        _check_folder(folder, inputs)  # again, since much time has passed
-        folder.mkdir(parents=True, exist_ok=True)
-        with whole_files([folder / name for name in _FILES]) as files:
-            for name, file in zip(_MAPS, files, strict=False):
-                write_image(*maps[name], file, f"{name}.nii.gz")
-            files[-1].write(json.dumps(report, indent=2, allow_nan=False).encode() + b"\n")
+        _save(folder, inputs, maps, report)
     return Inspected(report, maps)
 
 
-def _check_folder(folder: Path, inputs: Sequence[Path]) -> None:
-    check_destination_of(KIND, "an inspection", folder, _FILES, inputs)
+def _save(
+    folder: Path, inputs: Sequence[Path], maps: dict[str, tuple[np.ndarray, Grid]], report: dict[str, Any]
+) -> None:
+    with _destination(folder, inputs).replacing() as staging:
+        for name in _MAPS:
+            path = staging / f"{name}.nii.gz"
+            with path.open("wb") as file:
+                write_image(*maps[name], file, path.name)
+        outputs.stage(staging, {REPORT: outputs.as_json(report)})
+
+
+def _destination(folder: Path, inputs: Sequence[Path]) -> outputs.Destination:
+    return outputs.Destination(folder, REPORT, "an inspection", outputs.of_kind(KIND, _FILES), inputs)
 
 
 def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
@@ -132,6 +136,6 @@ def _uncovered(review: Review, tested: Grid) -> list[str]:
             f"The field covers only {int(100 * covered)} % of the fixed brain; "
             "give the scan that it was made for, or a mask of the part to test."
         )
-    return [f"The field covers only {int(100 * covered)} % of the brain; the rest was not tested."] * int(
-        covered < 0.99
-    )
+    if covered < 0.99:
+        return [f"The field covers only {int(100 * covered)} % of the brain; the rest was not tested."]
+    return []

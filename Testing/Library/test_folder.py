@@ -1,9 +1,6 @@
-"""A result folder is replaced whole or not at all."""
+"""Which files in a result's folder are the result's, and which are the user's."""
 
-import itertools
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +11,7 @@ FILES = ("forward.nii.gz", "warped.nii.gz", "affine.tfm")
 
 
 def write_result(folder, mark, names=FILES):
-    with result_folder.replacing(folder) as target:
+    with result_folder.destination(folder).replacing() as target:
         for name in names:
             (target / name).write_text(mark)
         (target / "report.json").write_text(json.dumps({"format": 1, "verdict": mark, "affine_log_volume": 0}))
@@ -53,32 +50,39 @@ def test_a_copy_that_the_user_unpacked_is_not_part_of_the_result(tmp_path):
         result_folder.check_destination(tmp_path, [], ".nii")
 
 
-@pytest.mark.parametrize("earlier", [True, False])
-def test_stopping_at_any_rename_keeps_what_was_there(tmp_path, monkeypatch, earlier):
-    folder, replace = tmp_path / "result", Path.replace
-    folder.mkdir()
-    if earlier:
-        write_result(folder, "old")
-    before = content(folder)
-    for stop in range(8 if earlier else 4):
-        renames, killed = itertools.count(), tmp_path / f"killed at {stop}"
+@pytest.mark.parametrize(("moved_aside", "moved_in"), [(0, None), (1, None), (4, None), (4, 0), (4, 2), (4, 4)])
+def test_a_swap_that_version_0_4_was_killed_in_is_undone_or_finished(tmp_path, moved_aside, moved_in):
+    """That version moved the report aside first and in last, and listed the new files with spaces."""
+    names = ["report.json", *FILES]
+    folder = tmp_path / "result"
+    write_result(folder, "old")
+    write_result(tmp_path / "new", "new")
+    expected = content(tmp_path / "new" if moved_in == 4 else folder)
+    staging = (tmp_path / "new").rename(folder / ".cictm-partial-0a1b2c3d")
+    (folder / ".cictm-earlier").mkdir()
+    for name in names[:moved_aside]:
+        (folder / name).rename(folder / ".cictm-earlier" / name)
+    if moved_in is not None:
+        (folder / ".cictm-earlier" / "incoming.txt").write_text(" ".join(names))
+        for name in names[::-1][:moved_in]:
+            (staging / name).rename(folder / name)
+    if not (folder / "report.json").exists():
+        with pytest.raises(InputError, match="was killed while it did"):
+            result_folder.readable_report(folder)
+    result_folder.check_destination(folder, [])
+    assert content(folder) == expected
 
-        def interrupted(source, target, renames=renames, stop=stop, killed=killed):
-            if next(renames) == stop:
-                shutil.copytree(folder, killed)  # what a process that cannot clean up leaves behind
-                raise KeyboardInterrupt
-            return replace(source, target)
 
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", interrupted)
-            with pytest.raises(KeyboardInterrupt):
-                write_result(folder, "new")
-        assert content(folder) == before
-        assert (killed / "report.json").exists() == (earlier and stop == 0)
-        result_folder.check_destination(killed, [])
-        assert {name: text for name, text in content(killed).items() if not name.startswith(".")} == before
-        write_result(killed, "next")
-        assert content(killed).keys() == {*FILES, "report.json"}
+def test_a_file_that_the_user_adds_during_the_work_is_not_overwritten(tmp_path):
+    def write():
+        with result_folder.destination(tmp_path).replacing() as staging:
+            (tmp_path / "warped.nii.gz").write_text("mine")
+            (staging / "warped.nii.gz").write_text("new")
+            (staging / "report.json").write_text("{}")
+
+    with pytest.raises(InputError, match="not part of a CICTM result"):
+        write()
+    assert content(tmp_path) == {"warped.nii.gz": "mine"}
 
 
 def test_a_failed_write_keeps_the_earlier_result(tmp_path):

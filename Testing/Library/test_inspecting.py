@@ -165,5 +165,5 @@ def test_a_result_or_somebody_elses_file_is_not_overwritten(a_result_folder, tmp
     with pytest.raises(cictm.InputError, match="not part of an inspection"):
         cictm.inspect(AFFINE, FIXED, tmp_path)
     shutil.copy(a_result_folder / "report.json", tmp_path)
-    with pytest.raises(cictm.InputError, match="part of a registration's result"):
+    with pytest.raises(cictm.InputError, match=r"report\.json', which is not part of an inspection"):
         cictm.inspect(AFFINE, FIXED, tmp_path)

@@ -1,5 +1,6 @@
 """What needs the worker: registering, measuring a change, checking another transform, and exporting."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from slicer.i18n import tr as _
 
 from cictm import InputError
 from cictm.files import folder as resultFolder
+from cictm.files.whole import recovered
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Inputs, Results
 from CICTMRegistrationLib.Scene.Change import Change
@@ -75,6 +77,8 @@ def checkExport(result: Result, destination: Path) -> bool:
         resultFolder.check_destination(destination, loaded, report=result.report)
     except InputError as error:
         raise Refusal(str(error)) from None
+    except OSError as error:
+        raise Refusal(_("That folder cannot be written to: {reason}.").format(reason=error.strerror)) from None
     return resultFolder.read_report(destination) is not None
 
 
@@ -90,7 +94,8 @@ def export(worker: Worker, result: Result, destination: Path) -> Steps[Path]:
         try:
             yield from worker.run({"kind": "export", "images": images, "options": options})
         finally:
-            resultFolder.tidy(destination)
+            with suppress(InputError, OSError), recovered(destination, resultFolder.REPORT):
+                pass  # cancelling kills the worker, which may be in the middle of writing
     return destination
 
 

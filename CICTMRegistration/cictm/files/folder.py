@@ -1,44 +1,36 @@
-"""The result folder: which files belong to a result, and replacing them all or not at all.
+"""The result folder: which files belong to a registration, and where they may be written."""
 
-New files are written to a hidden sub-folder. Once they are complete, the earlier result is moved
-aside, report first, and the new one moved in, report last. So a folder that has a report holds one
-whole result. Other files in the folder are never touched.
-"""
-
-import json
-import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cictm.errors import InputError
-from cictm.files.whole import check_output, check_writable
+from cictm.files import outputs
+from cictm.files.whole import REPORT, is_mid_swap
 
 FORMAT = 1
-REPORT = "report.json"
 AFFINE = "affine.tfm"
 IMAGES = ("forward", "inverse", "warped", "log_jacobian", "displacement", "fixed_mask", "moving_mask")
 EXTRA_IMAGES = ("rigid", "difference")  # of one person's two scans
 PAGE = "report.html"
-_PARTIAL_PREFIX = ".cictm-partial-"
-_EARLIER = ".cictm-earlier"
-_INCOMING = "incoming.txt"  # in that folder: which new files to take out again, should the swap not finish
 
 
 def read_report(folder: Path) -> dict | None:
     """The report of the registration in a folder, or None if there is none. Other commands' reports have a `kind`."""
-    try:
-        report = json.loads((folder / REPORT).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        return None
-    ours = isinstance(report, dict) and report.keys() >= {"format", "verdict", "affine_log_volume"}
-    return report if ours and "kind" not in report else None
+    report = outputs.read_json(folder / REPORT)
+    return report if _is_registration(report) else None
+
+
+def _is_registration(report: dict) -> bool:
+    return report.keys() >= {"format", "verdict", "affine_log_volume"} and "kind" not in report
 
 
 def readable_report(folder: Path) -> dict:
-    """The same, or an `InputError` if there is none that this version can read."""
+    """The report of the registration in a folder, or an `InputError` if there is none that this version can read."""
     report = read_report(folder)
+    if report is None and is_mid_swap(folder, REPORT):
+        raise InputError(
+            f"A run is replacing the result in {str(folder)!r}, or was killed while it did; wait for it, or repeat it."
+        )
     if report is None:
         raise InputError(f"The folder {str(folder)!r} holds no result of cictm register.")
     if report["format"] != FORMAT:
@@ -72,7 +64,8 @@ def has_page(report: dict) -> bool:
 
 
 def _names(suffix: str, report: dict) -> list[str]:
-    return [REPORT, AFFINE, *[PAGE] * has_page(report), *(f"{image}{suffix}" for image in images_of(report))]
+    pages = [PAGE] if has_page(report) else []
+    return [REPORT, AFFINE, *pages, *(f"{image}{suffix}" for image in images_of(report))]
 
 
 def is_whole(folder: Path, report: dict) -> bool:
@@ -81,10 +74,14 @@ def is_whole(folder: Path, report: dict) -> bool:
     return all(path.is_file() and path.stat().st_size for path in paths)
 
 
-def _result_in(folder: Path) -> list[str]:
-    """The files of the result that a folder holds, report first."""
-    report = read_report(folder)
-    return [name for name in _names(suffix_in(folder), report) if (folder / name).exists()] if report else []
+def destination(folder: Path, inputs: Iterable[Path] = (), companions: Sequence[str] = ()) -> outputs.Destination:
+    """Where a registration is saved. Files named as its `companions` are replaced or removed along with it."""
+
+    def files_of(report: dict) -> list[str]:
+        own = _names(suffix_in(folder), report) if _is_registration(report) else []
+        return [*own, *companions]
+
+    return outputs.Destination(folder, REPORT, "a CICTM result", files_of, list(inputs))
 
 
 def check_destination(
@@ -94,80 +91,4 @@ def check_destination(
 
     Without the result's `report`, only the files that every new result has are considered.
     """
-    check_writable(folder, f"The output folder {str(folder)!r}")
-    _restore_earlier(folder)
-    earlier = _result_in(folder)
-    possible = _names(suffix, report or {"extra_images": []})
-    others = [folder / name for name in possible if name not in earlier and (folder / name).exists()]
-    for source in filter(Path.exists, inputs):
-        if any(source.samefile(path) for path in (*others, *(folder / name for name in earlier))):
-            raise InputError(f"The result would overwrite the input {str(source)!r}; choose another output folder.")
-    if others:
-        raise InputError(
-            f"The result would overwrite {str(others[0])!r}, which is not part of a CICTM result; "
-            "choose another output folder."
-        )
-
-
-def check_destination_of(kind: str, words: str, folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
-    """The same for the files of another command, whose report has this `kind`. `words` name it, as "an inspection"."""
-    for name in names:
-        check_output(folder / name, inputs)
-    taken = [name for name in names if os.path.lexists(folder / name)]
-    if taken and _kind_in(folder) != kind:
-        owner = "part of a registration's result" if read_report(folder) else f"not part of {words}"
-        raise InputError(f"This would overwrite {str(folder / taken[-1])!r}, which is {owner}; choose another folder.")
-
-
-def _kind_in(folder: Path) -> str | None:
-    try:
-        return json.loads((folder / REPORT).read_bytes())["kind"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A folder to write a whole result into. It replaces the one in `folder` only if the block ends well."""
-    folder.mkdir(parents=True, exist_ok=True)
-    tidy(folder)
-    # Not mkdtemp: on Windows, files keep its folder's owner-only access when they are moved out.
-    partial, earlier = folder / f"{_PARTIAL_PREFIX}{os.urandom(4).hex()}", folder / _EARLIER
-    try:
-        partial.mkdir()
-        yield partial
-        earlier.mkdir()
-        for name in _result_in(folder):
-            (folder / name).replace(earlier / name)
-        (earlier / _INCOMING).write_text(" ".join(_result_in(partial)), encoding="ascii")
-        _move_all(partial, folder)
-    finally:
-        _restore_earlier(folder)
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def tidy(folder: Path) -> None:
-    """Undo what a writer that was killed left in a folder."""
-    _restore_earlier(folder)
-    for abandoned in folder.glob(f"{_PARTIAL_PREFIX}*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
-
-
-def _restore_earlier(folder: Path) -> None:
-    """If a replacement stopped midway, put the earlier result back; if it finished, drop that."""
-    earlier = folder / _EARLIER
-    if not earlier.is_dir():
-        return
-    if not (folder / REPORT).exists():
-        if (earlier / _INCOMING).exists():
-            for name in (earlier / _INCOMING).read_text(encoding="ascii").split():
-                (folder / name).unlink(missing_ok=True)
-            (earlier / _INCOMING).unlink()
-        _move_all(earlier, folder)
-    shutil.rmtree(earlier)
-
-
-def _move_all(source: Path, target: Path) -> None:
-    """Report last."""
-    for path in sorted(source.iterdir(), key=lambda path: path.name == REPORT):
-        path.replace(target / path.name)
+    destination(folder, inputs).check(_names(suffix, report or {"extra_images": []}))

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cictm.files.folder import PAGE, REPORT, check_destination_of
+from cictm.files import outputs
+from cictm.files.folder import PAGE, REPORT
 
 KIND, FORMAT = "change", 1
 IMAGES = ("log_jacobian", "before_halfway", "after_halfway", "tissue", "regions")
-FILES = (*(f"{name}.nii.gz" for name in IMAGES), "to_before.tfm", "to_after.tfm", PAGE, REPORT)
+TRANSFORMS = ("to_before.tfm", "to_after.tfm")
+FILES = (*(f"{name}.nii.gz" for name in IMAGES), *TRANSFORMS, PAGE, REPORT)
+
+
+def destination(folder: Path, inputs: Sequence[Path]) -> outputs.Destination:
+    """Where a change result is saved."""
+    return outputs.Destination(folder, REPORT, "a result of cictm change", outputs.of_kind(KIND, FILES), inputs)
 
 
 def check_destination(folder: Path, inputs: Sequence[Path]) -> None:
     """Refuse a folder that cannot be written, or where the result would replace an input or somebody else's file."""
-    check_destination_of(KIND, "a result of cictm change", folder, FILES, inputs)
+    destination(folder, inputs).check(FILES)

@@ -1,20 +1,19 @@
 """The object that `cictm.change` returns, and its folder on disk."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
 from cictm import threads as thread_owner
-from cictm.files import itk
+from cictm.files import itk, outputs
+from cictm.files.folder import PAGE, REPORT
 from cictm.files.paths import as_path
-from cictm.files.whole import whole_files
 from cictm.files.writing import write_image
 from cictm.geometry import Volume
 from cictm.longitudinal import folder as change_folder
@@ -71,26 +70,25 @@ class Change:
         return itk.to_affine(self.meeting.frames.to_moving)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the result's files, which replace those of an earlier one only when all are complete."""
-        change_folder.check_destination(as_path(folder), self._inputs)
-        self.write(as_path(folder))
+        """Write the result's files, replacing an earlier result whole or not at all."""
+        with change_folder.destination(as_path(folder), self._inputs).replacing() as staging:
+            self.stage(staging)
 
-    def write(self, folder: Path) -> None:
-        """As `save`, into a folder that is known to be CICTM's own."""
+    def stage(self, staging: Path) -> None:
+        """Put the result's files into the writer's staging folder. For CICTM's own use."""
         from cictm.longitudinal import page  # its libraries need not be loaded for the figures alone
 
-        def write(name: str, file: BinaryIO) -> None:
-            write_image(self.voxels(name), self.meeting.grid, file, f"{name}.nii.gz")
+        def write(name: str) -> None:
+            path = staging / f"{name}.nii.gz"
+            with path.open("wb") as file:
+                write_image(self.voxels(name), self.meeting.grid, file, path.name)
 
-        folder.mkdir(parents=True, exist_ok=True)
-        with self._threads(), whole_files([folder / name for name in change_folder.FILES]) as files:
-            images = change_folder.IMAGES
-            thread_owner.side_by_side(*(partial(write, name, file) for name, file in zip(images, files, strict=False)))
-            html = page.render(self.report, self.meeting, self._scans, self._regions.voxels)
-            texts = [*map(itk.affine_text, self.meeting.frames), html]
-            texts.append(json.dumps(self.report, indent=2, allow_nan=False) + "\n")
-            for text, file in zip(texts, files[len(images) :], strict=True):
-                file.write(text.encode())
+        texts = dict(zip(change_folder.TRANSFORMS, map(itk.affine_text, self.meeting.frames), strict=True))
+        texts[REPORT] = outputs.as_json(self.report)
+        with self._threads():
+            thread_owner.side_by_side(*(partial(write, name) for name in change_folder.IMAGES))
+            texts[PAGE] = page.render(self.report, self.meeting, self._scans, self._regions.voxels)
+        outputs.stage(staging, texts)
 
     def voxels(self, name: str) -> np.ndarray:
         """[z, y, x]: one of `folder.IMAGES`, as its file holds it. After a `fail` the map is empty."""

@@ -15,7 +15,7 @@ from cictm.files.folder import REPORT
 from cictm.files.paths import as_path
 from cictm.files.silence import libraries_silenced
 from cictm.files.tables import read_table
-from cictm.files.whole import check_writable
+from cictm.files.whole import FileInUse, check_writable, replacing
 from cictm.longitudinal import folder as change_folder
 from cictm.longitudinal.pair import checked, compare
 from cictm.longitudinal.rates import Pair, Person
@@ -89,14 +89,17 @@ def change_per_year(
     grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
     crew = capacity.crew_for(len(pairs), grids, threads, "cpu" if scheduler else device)
     with outputs.claimed(folder, RECORD, _FILES):
-        _clear_tables(folder)
-        outputs.write_document(folder / RECORD, KIND, FORMAT, {"made_with": made_with})
+        _check_earlier(folder)
+        _write(folder, made_with, {})  # an earlier run's tables would pass for this one's if it were stopped
         task = _PairTask(settings, made_with)
         own: list[list[Pair]] = [[] for _ in people]
         for owner, pair in zip(owners, _run(task, pairs, scheduler, crew, progress), strict=True):
             own[owner].append(pair)
         results = [Person.of(visits[0].entry.subject, each) for visits, each in zip(people, own, strict=True)]
-        _write_tables(folder, results)
+        try:
+            _write(folder, made_with, _tables(folder, results))
+        except FileInUse as error:
+            raise RunError(f"The pairs are measured, but the tables were not written. {error}") from None
     if any(pair.figures and WITHOUT_SKULL[0] in (pair.report or {})["notes"] for each in own for pair in each):
         _log.warning(" ".join(("Some scans are stripped.", *WITHOUT_SKULL)))
     return results
@@ -126,12 +129,13 @@ class _PairTask:
                         return report, False
                 result = compare((lambda: before, lambda: after), self.settings, None, labels)
                 result.report["made_with"] = made_with
-                result.write(folder)
+                with replacing(folder, REPORT) as staging:
+                    result.stage(staging)
         return result.report, True
 
 
-def _clear_tables(folder: Path) -> None:
-    """Those of an earlier run would pass for this one's if it were stopped. One that the user has added to stays."""
+def _check_earlier(folder: Path) -> None:
+    """Refuse a folder whose record is somebody else's, or that has a table to which the user has added."""
     if (folder / RECORD).exists():
         outputs.read_document(folder / RECORD, KIND, FORMAT)
     for name, columns in _COLUMNS.items():
@@ -139,8 +143,12 @@ def _clear_tables(folder: Path) -> None:
             table = read_table(path, lambda cells: "subject" in cells, "column named subject")
             if set(table.header) - {"", *columns} or any(any(row[len(columns) :]) for _, row in table.rows):
                 raise InputError(f"{str(path)!r} is written anew, but has columns of yours; give it another name.")
-    for name in _COLUMNS:
-        (folder / name).unlink(missing_ok=True)
+
+
+def _write(folder: Path, made_with: dict[str, Any], tables: dict[str, str]) -> None:
+    """Replace the record and all tables together. Tables that are not given are removed."""
+    with replacing(folder, RECORD, lambda _names: _COLUMNS) as staging:
+        outputs.stage(staging, tables | {RECORD: outputs.as_document(KIND, FORMAT, {"made_with": made_with})})
 
 
 def _run(
@@ -164,8 +172,8 @@ def _run(
     return finished
 
 
-def _write_tables(folder: Path, people: Sequence[Person]) -> None:
-    """They give intervals, but no date and no age."""
+def _tables(folder: Path, people: Sequence[Person]) -> dict[str, str]:
+    """The text of each table, by its file's name. They give intervals, but no date and no age."""
     rows: dict[str, list[tuple]] = {name: [] for name in _COLUMNS}
     for person in people:
         who, brain = (person.subject, person.verdict), person.rates.get(WHOLE_BRAIN, (None, None))
@@ -177,5 +185,7 @@ def _write_tables(folder: Path, people: Sequence[Person]) -> None:
             found = pair.verdict, *map(report.get, _OF_A_PAIR), round(pair.years, 4)
             place = pair.report and pair.folder.relative_to(folder).as_posix()
             rows[PAIRS].append((*names, *found, " ".join(pair.reasons), " ".join(report.get("notes", ())), place))
-    for name, header in _COLUMNS.items():
-        outputs.write_table(folder / name, header, (dict(zip(header, row, strict=True)) for row in rows[name]))
+    return {
+        name: outputs.as_csv(header, (dict(zip(header, row, strict=True)) for row in rows[name]))
+        for name, header in _COLUMNS.items()
+    }

@@ -1,6 +1,5 @@
 """The object that `cictm.register` and `cictm.load` return."""
 
-import json
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ import SimpleITK as sitk
 from cictm import threads as thread_owner
 from cictm.files import folder as result_folder
 from cictm.files import itk
+from cictm.files.outputs import as_json, stage
 from cictm.files.paths import as_path
 from cictm.files.writing import write_nifti
 from cictm.geometry import TransformPair, Volume
@@ -106,20 +106,19 @@ class Registration:
 
         Without `compress`, the images are `.nii` instead of `.nii.gz`.
         """
-        folder, suffix = as_path(folder), ".nii.gz" if compress else ".nii"
-        result_folder.check_destination(folder, self._inputs, suffix, self.report)
-        report = json.dumps(self.report, indent=2, allow_nan=False)
-        with thread_owner.limited_to(self._threads), result_folder.replacing(folder) as target:
-            thread_owner.side_by_side(
-                *(
-                    partial(self._write, name, target / f"{name}{suffix}")
-                    for name in result_folder.images_of(self.report)
-                )
-            )
-            itk.write_affine(self._transforms.forward.affine, target / result_folder.AFFINE)
+        with result_folder.destination(as_path(folder), self._inputs).replacing() as staging:
+            self.stage(staging, ".nii.gz" if compress else ".nii")
+
+    def stage(self, staging: Path, suffix: str = ".nii.gz") -> None:
+        """Put the result's files into the writer's staging folder. For CICTM's own use."""
+        images = result_folder.images_of(self.report)
+        texts = {result_folder.REPORT: as_json(self.report)}
+        with thread_owner.limited_to(self._threads):
+            thread_owner.side_by_side(*(partial(self._write, name, staging / f"{name}{suffix}") for name in images))
             if result_folder.has_page(self.report):
-                (target / result_folder.PAGE).write_text(self.outputs.page(self.report), encoding="utf-8")
-            (target / result_folder.REPORT).write_text(report + "\n", encoding="utf-8")
+                texts[result_folder.PAGE] = self.outputs.page(self.report)
+        itk.write_affine(self._transforms.forward.affine, staging / result_folder.AFFINE)
+        stage(staging, texts)
 
     def _write(self, name: str, path: Path) -> None:
         write_nifti(self.outputs.image(name), path, _pixel_type(name))

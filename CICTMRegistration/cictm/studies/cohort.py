@@ -1,5 +1,6 @@
 """`cictm.cohort`: register every scan of a study to one fixed image."""
 
+import io
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from cictm.files import folder as result_folder
 from cictm.files import outputs
 from cictm.files.nifti import AVERAGE
 from cictm.files.paths import as_path
-from cictm.files.whole import check_writable, whole_file
+from cictm.files.whole import FileInUse, check_writable
 from cictm.files.writing import write_image
 from cictm.geometry import Grid
 from cictm.listing import Entry
@@ -85,14 +86,11 @@ def cohort(
     _check_disk([folder / place for place in plan.entries], fixed_scan.image.grid, grids, omitted)
     stamps = {place: stamp_of(entry) for place, entry in plan.entries.items()}
 
-    def summarise(scan: Scan | None = None) -> tuple[Cohort, list[str]]:
+    def summarise(images: dict[str, bytes] | None = None) -> tuple[Cohort, list[str]]:
         with outputs.claimed(folder, RECORD, _FILES, wait=True):
-            outcome = summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with)
-            if scan:
-                _write_fixed(scan, folder)
-        return outcome
+            return summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with, images)
 
-    if unlisted := summarise(fixed_scan)[1]:
+    if unlisted := summarise(_fixed_files(fixed_scan))[1]:
         _log.warning(f"You made decisions on {len(unlisted)} images that the table no longer lists, as {unlisted[0]}.")
     del fixed_scan
     places.sort(key=lambda place: not task.has_all(folder / place))  # the quick ones first keeps the time left true
@@ -117,8 +115,8 @@ def _run(
         progress(0, len(jobs))
         for done, (index, outcome) in enumerate(workers.each(task, jobs), start=1):
             if isinstance(outcome, Problem):
-                jobs[index][1].mkdir(parents=True, exist_ok=True)
-                outputs.write_text(jobs[index][1] / PROBLEM, outcome.reason + "\n")
+                with suppress(FileInUse):  # then the earlier reason stays, and the scan still counts as an error
+                    outputs.write_text(jobs[index][1] / PROBLEM, outcome.reason + "\n")
             registered, unchanged = registered + (outcome is True), unchanged + (outcome is False)
             progress(done, len(jobs))
     _log.info(f"Registered now: {registered}. Up to date already: {unchanged}.")
@@ -144,10 +142,11 @@ def _check_disk(folders: list[Path], fixed: Grid, moving: Sequence[Grid], omitte
     _log.info(capacity.check_disk(folders[0], needed, "free some space, or write fewer files with --keep"))
 
 
-def _write_fixed(scan: Scan, folder: Path) -> None:
-    """The fixed brain and its mask, on the grid of the results' maps."""
+def _fixed_files(scan: Scan) -> dict[str, bytes]:
+    """The files of the fixed brain and its mask, on the grid of the results' maps, by name."""
     grid = scan.image.grid.without_shear()
     inside = scan.preprocessed().mask.on(grid).array > 0.5
-    for name, voxels in ((FIXED, scan.image.on(grid).array * inside), (FIXED_MASK, inside.astype(np.uint8))):
-        with whole_file(folder / name) as file:
-            write_image(voxels, grid, file, name, intent=AVERAGE if scan.is_average and name == FIXED else "")
+    brain, mask = io.BytesIO(), io.BytesIO()
+    write_image(scan.image.on(grid).array * inside, grid, brain, FIXED, intent=AVERAGE if scan.is_average else "")
+    write_image(inside.astype(np.uint8), grid, mask, FIXED_MASK)
+    return {FIXED: brain.getvalue(), FIXED_MASK: mask.getvalue()}

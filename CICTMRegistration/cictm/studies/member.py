@@ -12,7 +12,7 @@ from cictm import colours
 from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
-from cictm.files.whole import whole_file
+from cictm.files.whole import remove
 from cictm.listing import Entry
 from cictm.results import Registration
 from cictm.results.computed import Computed
@@ -38,7 +38,6 @@ class MemberTask:
         moving = read_entry(entry)
         scan = fingerprint(moving)
         with outputs.claimed(folder, result_folder.REPORT, (), wait=True):
-            result_folder.tidy(folder)
             earlier = result_folder.read_report(folder)
             if earlier and "made_with" not in earlier:
                 raise InputError("Its folder holds a result that is not this cohort's; move that elsewhere.")
@@ -49,12 +48,11 @@ class MemberTask:
                 computed = self.recipe.register(moving, self.made_with)
                 result = Registration(computed.alignment.solved.transforms, computed)
                 result.report.update(made_with=self.made_with, scan_sha256=scan, omitted=omitted)
-                (folder / STAMP).unlink(missing_ok=True)
-                with whole_file(folder / PREVIEW) as file:
-                    file.write(_preview(computed))
-                result.save(folder)
+                with result_folder.destination(folder, companions=(PREVIEW, STAMP)).replacing() as staging:
+                    result.stage(staging)
+                    outputs.stage(staging, {PREVIEW: _preview(computed)})
             outputs.write_text(folder / STAMP, stamp)
-            (folder / PROBLEM).unlink(missing_ok=True)
+            remove(folder / PROBLEM)
         return is_new
 
     def has_all(self, folder: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from cictm.errors import InputError
 from cictm.files.paths import as_path
 from cictm.files.reading import path_of
+from cictm.files.whole import check_inputs
 from cictm.listing import Entry, read_cohort
 from cictm.settings import Device, Method, Settings, kind_of_weights
 from cictm.studies.places import by_place
@@ -61,10 +62,7 @@ class Plan:
         inputs += [
             path for each in self.entries.values() for path in (each.image, each.mask, each.exclude, each.labels)
         ]
-        targets = [path.resolve() for path in written if path.exists()]
-        for path in filter(os.path.exists, filter(None, inputs)) if targets else ():
-            if any(map(path.resolve().is_relative_to, targets)):
-                raise InputError(f"The results would overwrite the input {str(path)!r}; choose another output folder.")
+        check_inputs(written, filter(None, inputs))
 
 
 def _file(given: File | None) -> Path | None:

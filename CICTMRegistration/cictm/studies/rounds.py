@@ -63,7 +63,7 @@ class _Task:
         moving = (moving._replace(mask=read_written(outline)) if outline.exists() else moving).prepared()
         brain = moving.preprocessed()
         if brain.mask_source == "deepbet":
-            with outputs.claimed(self.work, outline.name, (), wait=True), whole_file(outline) as file:
+            with whole_file(outline) as file:
                 write_image(brain.mask.array.astype(np.uint8), brain.mask.grid, file, outline.name)
         computed = self.recipe.register(moving, self.made_with)
         report = computed.report()
@@ -83,7 +83,7 @@ def run_round(
     given = [task.made_with, [(each.entry.name, each.entry.person, each.fingerprint) for each in members]]
     key = hashlib.sha256(json.dumps(given).encode()).hexdigest()
     image, record = work / f"round-{key}.nii.gz", work / f"round-{key}.json"
-    if record.exists():
+    if record.exists() and image.exists():  # a kill while the work folder was being removed can leave either
         count(len(members))
     else:
         average, content = _averaged(task, members, workers, count)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cictm import pages
-from cictm.errors import RunError
 from cictm.files import folder as result_folder
 from cictm.files import outputs
+from cictm.files.whole import replacing
 from cictm.listing import Entry
 from cictm.studies import sheet
 from cictm.studies.folder import FORMAT, KIND, Cohort, Member, find_members, with_typed
@@ -18,10 +18,16 @@ _WORST_FIRST = ("error", "fail", "check", "pass", "pending")
 
 
 def rewrite(
-    folder: Path, table: Path, entries: Mapping[str, Entry], stamps: Mapping[str, str], made_with: dict[str, Any]
+    folder: Path,
+    table: Path,
+    entries: Mapping[str, Entry],
+    stamps: Mapping[str, str],
+    made_with: dict[str, Any],
+    images: Mapping[str, bytes] | None = None,
 ) -> tuple[Cohort, list[str]]:
-    """The cohort, and the places that have a decision but no row.
+    """Replace the record, the summary, the gallery and any files of `images` together.
 
+    Gives the cohort, and the places that have a decision but no row.
     `entries` are the `table`'s; they and the `stamps` are by place. The caller has claimed the folder.
     """
     found = find_members(folder, entries, made_with, stamps)  # slow, so before the summary is read
@@ -31,19 +37,19 @@ def rewrite(
     members, details, added, typed = with_typed(folder, found, record)
     placed = dict(zip(entries, members, strict=True))
     record |= {"made_with": made_with, "table": _way_to(table, folder), "stamps": stamps, "typed": typed}
-    outputs.write_document(folder / RECORD, KIND, FORMAT, record)  # it describes the last summary until that has gone
     rows = ({**member.entry.cells, **_findings(member), "folder": place} for place, member in placed.items())
-    try:
-        outputs.write_table(folder / SUMMARY, [*sheet.FIRST, *details, *added, *sheet.LAST], rows)
-    except PermissionError:
-        raise RunError(f"{str(folder / SUMMARY)!r} cannot be replaced; close it, and give the command again.") from None
     record["details"] = details
     record["rows"] = {
         place: {name: member.entry.cells.get(name, "") for name in ("image", *details)}
         for place, member in placed.items()
     }
-    outputs.write_document(folder / RECORD, KIND, FORMAT, record)
-    outputs.write_text(folder / GALLERY, _gallery(folder, members))
+    texts = {
+        SUMMARY: outputs.as_csv([*sheet.FIRST, *details, *added, *sheet.LAST], rows),
+        GALLERY: _gallery(folder, members),
+        RECORD: outputs.as_document(KIND, FORMAT, record),
+    }
+    with replacing(folder, RECORD) as staging:
+        outputs.stage(staging, {**texts, **(images or {})})
     unlisted = [place for place, cells in typed.items() if place not in entries and sheet.decision_in(cells)]
     return Cohort(folder, made_with, members), unlisted
 

@@ -1,6 +1,5 @@
 """`cictm.template`: an average brain that has the mean size and shape of a study's scans."""
 
-import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +13,7 @@ from cictm import threads as thread_owner
 from cictm.errors import InputError
 from cictm.files import outputs
 from cictm.files.paths import as_path
-from cictm.files.whole import whole_files
+from cictm.files.whole import replacing
 from cictm.files.writing import read_written, write_image
 from cictm.listing import Entry
 from cictm.pipeline import weights_for
@@ -143,9 +142,8 @@ def _write(folder: Path, last: Path, first: Path, report: dict[str, Any]) -> Non
     planes = Planes(np.eye(4), lambda grid: final.on(grid).array > 0)
     columns = [planes.scan("Affine average", linear.on), planes.scan("Template", final.on)]
     page = pages.render("studies/template.html", headline="Template", report=report, columns=columns)
-    with whole_files([folder / name for name in _FILES]) as (image, mask, average, html, document):
-        image.write(last.read_bytes())
-        write_image((final.array > 0).astype(np.uint8), final.grid, mask, MASK)
-        average.write(first.read_bytes())
-        html.write(page.encode(errors="backslashreplace"))
-        document.write(f"{json.dumps(report, indent=2)}\n".encode())
+    with replacing(folder, REPORT) as staging:
+        with (staging / MASK).open("wb") as file:
+            write_image((final.array > 0).astype(np.uint8), final.grid, file, MASK)
+        outputs.stage(staging, {IMAGE: last.read_bytes(), LINEAR: first.read_bytes()})
+        outputs.stage(staging, {PAGE: page, REPORT: outputs.as_json(report)})

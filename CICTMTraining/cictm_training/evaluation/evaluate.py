@@ -18,7 +18,6 @@ from cictm.devices import choose_device
 from cictm.errors import InputError, RunError
 from cictm.files import outputs
 from cictm.files.paths import as_path
-from cictm.files.whole import whole_file
 from cictm.network import Weights, load_weights
 from cictm.settings import Device
 from cictm_training.baselines import ICNet, VoxelMorph
@@ -66,8 +65,8 @@ def evaluate(
         raise InputError(f"The cohort in {str(prepared.folder)!r} has no test scans; that takes at least three people.")
     trained: dict[str, Weights] = {"Network": load_weights(as_path(weights or resources.WEIGHTS))}
     processor, why = choose_device(device)
-    with outputs.claimed(folder, report.DOCUMENT, report.OTHER_FILES), thread_owner.limited_to(threads):
-        report.check_earlier(folder)
+    with outputs.claimed(folder, report.DOCUMENT, ()), thread_owner.limited_to(threads):
+        report.check_destination(folder)
         if train_baselines:
             _train_baselines(prepared, folder, trained["Network"], device)
         for name, kind in _BASELINES.items():
@@ -86,11 +85,10 @@ def evaluate(
             + (f" and one {why} GPU" if processor.type == "cuda" else ""),
             metadata.version("antspyx") if "ANTs" in methods else None,
         )
-        document = report.write(folder, rows, setting)
-        for name, picture in pictures.items():
-            with whole_file(folder / name) as file:
-                picture.savefig(file, dpi=110)
-    logger.info("\n%s\nThe tables and figures are in %s", report.as_markdown(document), folder)
+        document = report.summarise(rows, setting)
+        logger.info("\n%s", report.as_markdown(document))  # first, so that a file that is open cannot cost the figures
+        report.write(folder, document, rows, pictures)
+    logger.info("The tables and figures are in %s", folder)
     return document
 
 

@@ -1,9 +1,11 @@
 """An evaluation's tables, cautions and methods paragraph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from statistics import mean, median, stdev
 from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
 
 import cictm
 from cictm.files import outputs
@@ -49,21 +51,37 @@ class Setting(NamedTuple):
     ants_version: str | None
 
 
-def check_earlier(folder: Path) -> None:
-    """Refuse a folder whose evaluation.json is somebody else's."""
-    if (folder / DOCUMENT).exists():
-        outputs.read_document(folder / DOCUMENT, _KIND, FORMAT)
+def check_destination(folder: Path) -> None:
+    """Refuse a folder in which an evaluation would replace somebody else's file, or one that is open."""
+    _destination(folder).check(OTHER_FILES)
 
 
-def write(folder: Path, rows: list[dict[str, Any]], setting: Setting) -> dict[str, Any]:
-    """Write the document, the page and the table of pairs, from a row per pair and method. Gives the document."""
+def write(folder: Path, document: dict[str, Any], rows: list[dict[str, Any]], pictures: Mapping[str, Figure]) -> None:
+    """Replace the document, its page, the table of pairs and the `pictures`, which are by file name, together."""
+    texts = {
+        DOCUMENT: outputs.as_document(_KIND, FORMAT, document),
+        PAGE: as_markdown(document),
+        PAIRS: outputs.as_csv(("pairs", "fixed", "moving", "method", *_FIGURES, "seconds"), rows),
+    }
+    with _destination(folder).replacing() as staging:
+        outputs.stage(staging, texts)
+        for name, picture in pictures.items():
+            picture.savefig(staging / name, dpi=110)
+
+
+def _destination(folder: Path) -> outputs.Destination:
+    return outputs.Destination(folder, DOCUMENT, "an evaluation", outputs.of_kind(_KIND, (DOCUMENT, *OTHER_FILES)))
+
+
+def summarise(rows: list[dict[str, Any]], setting: Setting) -> dict[str, Any]:
+    """The content of evaluation.json, from a row per pair and method."""
     names, kinds = (list(dict.fromkeys(row[column] for row in rows)) for column in ("method", "pairs"))
     groups = {
         kind: {name: [row for row in rows if (row["pairs"], row["method"]) == (kind, name)] for name in names}
         for kind in kinds
     }
     counts = {kind: len(groups[kind][names[0]]) for kind in kinds}
-    document = {
+    return {
         "pairs": counts,
         "scores": {kind: {name: _summary(groups[kind][name]) for name in names} for kind in kinds},
         "seconds": {
@@ -77,10 +95,6 @@ def write(folder: Path, rows: list[dict[str, Any]], setting: Setting) -> dict[st
         "cautions": list(_cautions(setting)),
         "methods": _paragraph(setting, counts),
     }
-    outputs.write_document(folder / DOCUMENT, _KIND, FORMAT, document)
-    outputs.write_text(folder / PAGE, as_markdown(document))
-    outputs.write_table(folder / PAIRS, ("pairs", "fixed", "moving", "method", *_FIGURES, "seconds"), rows)
-    return document
 
 
 def as_markdown(document: dict[str, Any]) -> str:

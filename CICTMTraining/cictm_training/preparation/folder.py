@@ -1,11 +1,13 @@
 """A prepared folder: the list of its scans, their split, and where their files are."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cictm.errors import InputError
 from cictm.files import outputs
+from cictm.files.whole import replacing
 
 FORMAT = 1
 LIST, TABLE, FIGURE, SCANS = "prepared.json", "split.csv", "cohort.png", "prepared_scans"
@@ -58,13 +60,18 @@ class Prepared:
             folder, [Record(**record) for record in document["scans"]], document["parts"], document["image_parts"]
         )
 
-    def write(self) -> None:
-        """The list, and a table of it for people to read."""
+    def write(self, draw: Callable[[Path], None] | None = None) -> None:
+        """Replace the list, a table of it for people to read, and the figure that `draw` writes to a path, together."""
         rows = [asdict(record) for record in self.records]
-        outputs.write_document(
-            self.folder / LIST, _KIND, FORMAT, {"scans": rows, "parts": self.parts, "image_parts": self.image_parts}
-        )
-        outputs.write_table(self.folder / TABLE, ("image", "subject", "site", "age", "sex", "part", "problem"), rows)
+        content = {"scans": rows, "parts": self.parts, "image_parts": self.image_parts}
+        texts = {
+            LIST: outputs.as_document(_KIND, FORMAT, content),
+            TABLE: outputs.as_csv(("image", "subject", "site", "age", "sex", "part", "problem"), rows),
+        }
+        with replacing(self.folder, LIST, lambda _names: [FIGURE]) as staging:
+            outputs.stage(staging, texts)
+            if draw:
+                draw(staging / FIGURE)
 
     def part(self, name: str) -> list[Record]:
         """The scans of train, validation or test, in an order that does not depend on the table's."""

@@ -5,7 +5,8 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import mean
 from typing import Any, cast
@@ -17,6 +18,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from cictm import threads as thread_owner
 from cictm.errors import InputError
 from cictm.files import outputs
+from cictm.files.whole import FileInUse, move, remove
 from cictm.network import load_weights, save_weights
 from cictm_training.training import validation
 from cictm_training.training.module import Learner
@@ -27,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 60
 _LOG_STEPS = 10
+_NEXT_BEST = ".cictm-best"  # the best weights, from their validation until they have replaced BEST
 
 
 class Keeper(Callback):
@@ -38,10 +41,13 @@ class Keeper(Callback):
         self._saved_at = -float(_SAVE_SECONDS)
         self._clock_zero = 0.0
         self._terminated = threading.Event()
+        self._in_use: dict[str, FileInUse] = {}  # by name, the files that the last save could not replace
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         self._clock_zero = time.monotonic() - self._state.seconds
         torch.set_num_threads(thread_owner.count())  # Lightning changes it when it starts further processes
+        if trainer.is_global_zero and self._state.step == 0:
+            remove(self._folder / _NEXT_BEST)  # of a run that has no checkpoint
         if threading.current_thread() is threading.main_thread():
             # Lightning's handler talks to the other processes in the middle of a step, which can hang them.
             signal.signal(signal.SIGTERM, lambda *_: self._terminated.set())
@@ -61,31 +67,69 @@ class Keeper(Callback):
         if trainer.is_global_zero and (saving or state.step % _LOG_STEPS == 0):
             rate = trainer.optimizers[0].param_groups[0]["lr"]
             _board(trainer).log_metrics({"rate": rate} | {f"loss/{name}": terms[name] for name in terms}, state.step)
-        is_best = trainer.is_global_zero and validating and self._validate(trainer)
+        if trainer.is_global_zero and validating and self._validate(trainer):
+            self._save_weights(_NEXT_BEST)  # before the checkpoint, after which this validation is not repeated
         if saving:
             self._saved_at = state.seconds
             trainer.save_checkpoint(self._folder / CHECKPOINT, weights_only=False)
             if trainer.is_global_zero:
-                self._publish(is_best)
+                self._note(CHECKPOINT, cast(Checkpoints, trainer.strategy.checkpoint_io).in_use)
+                self._publish()
                 self._report()
             self._since_saved.clear()
         trainer.should_stop = finished or terminated
 
-    def catch_up(self) -> None:
-        """Write the weights again if a kill has left them behind the checkpoint. Others keep their SHA-256."""
-        with suppress(InputError):
-            if load_weights(self._folder / WEIGHTS, type(self._learner.network)).step == self._state.step:
-                return
-        self._learner.load_state_dict(Checkpoints().load_checkpoint(self._folder / CHECKPOINT)["state_dict"])
-        self._publish(is_best=False)
+    def on_fit_end(self, *_: Any) -> None:
+        self._require_published()
 
-    def _publish(self, is_best: bool) -> None:
-        """Write the files that follow from the checkpoint."""
-        state = self._state
-        for name in (BEST, WEIGHTS) if is_best else (WEIGHTS,):
-            save_weights(self._learner.network, self._folder / name, state.step, training_record(state))
-        if state.curve:
-            outputs.write_table(self._folder / CURVE, ("step", "minutes", *validation.FIGURES), state.curve)
+    def catch_up(self) -> None:
+        """Write what a kill or an open file has left behind the checkpoint. Current weights keep their SHA-256."""
+        current = False
+        with suppress(InputError):
+            current = load_weights(self._folder / WEIGHTS, type(self._learner.network)).step == self._state.step
+        if not current:
+            self._learner.load_state_dict(Checkpoints().load_checkpoint(self._folder / CHECKPOINT)["state_dict"])
+        self._publish(with_weights=not current)
+        self._require_published()
+
+    def _publish(self, *, with_weights: bool = True) -> None:
+        """Write the files that follow from the checkpoint. One that is open elsewhere waits for the next save."""
+        if (self._folder / _NEXT_BEST).exists():
+            with self._unless_in_use(BEST):
+                move(self._folder / _NEXT_BEST, self._folder / BEST)
+        if with_weights:
+            with self._unless_in_use(WEIGHTS):
+                self._save_weights(WEIGHTS)
+        if self._state.curve:
+            with self._unless_in_use(CURVE):
+                outputs.write_table(self._folder / CURVE, ("step", "minutes", *validation.FIGURES), self._state.curve)
+
+    def _save_weights(self, name: str) -> None:
+        save_weights(self._learner.network, self._folder / name, self._state.step, training_record(self._state))
+
+    @contextmanager
+    def _unless_in_use(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileInUse as error:
+            self._note(name, error)
+        else:
+            self._note(name, None)
+
+    def _note(self, name: str, error: FileInUse | None) -> None:
+        """Remember whether a file could be replaced, and say so once when it could not."""
+        if error is None:
+            self._in_use.pop(name, None)
+            return
+        if name not in self._in_use:
+            logger.warning("%r is open in another program; it is updated at a later save.", str(self._folder / name))
+        self._in_use[name] = error
+
+    def _require_published(self) -> None:
+        """A run must not end as a success with outdated weights or an outdated checkpoint."""
+        for name, error in self._in_use.items():
+            if name != CURVE:
+                raise error
 
     def _validate(self, trainer: Trainer) -> bool:
         """Add a row to the curve, and say whether its label Dice is the best so far."""

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from cictm.errors import InputError
-from cictm.files.whole import whole_file
+from cictm.files.whole import FileInUse, whole_file
 
 FORMAT = 1
 CHECKPOINT, WEIGHTS, BEST, CURVE, BOARD = (
@@ -55,11 +55,21 @@ class Limits:
 
 
 class Checkpoints(TorchCheckpointIO):
-    """Lightning's own writes through the system's temporary folder, from where a kill can leave half a file."""
+    """Saves whole or not at all: Lightning's own writer goes through the system's temporary folder.
+
+    `in_use` says why the last checkpoint did not replace the one before. It is not raised, because the other processes
+    would then wait for this one for ever.
+    """
+
+    in_use: FileInUse | None = None
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with whole_file(Path(path)) as file:
-            torch.save(checkpoint, file)
+        self.in_use = None
+        try:
+            with whole_file(Path(path)) as file:
+                torch.save(checkpoint, file)
+        except FileInUse as error:
+            self.in_use = error
 
     def load_checkpoint(self, path: Any, *_arguments: Any, **_options: Any) -> dict[str, Any]:
         """Only tensors and plain values are accepted, so loading runs no code."""
