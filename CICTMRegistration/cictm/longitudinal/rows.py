@@ -29,7 +29,7 @@ def figures_of(report: Mapping[str, Any]) -> dict[Region, Figure]:
         return {}
     figures = {Region(WHOLE_BRAIN, False): Figure(report["brain_volume_change_pct"], report["rescan_error_pct"])}
     for each in report["regions"]:
-        is_given = report["regions_source"] == "given"
+        is_given = report.get("regions_source") == "given"
         name = each["name"] if is_given else each["name"].removesuffix(PART)
         if each["change_pct"] is not None:
             figures[Region(name, is_given)] = Figure(each["change_pct"], each["rescan_error_pct"], name != each["name"])
