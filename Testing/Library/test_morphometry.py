@@ -7,6 +7,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -144,6 +145,17 @@ def test_two_sites_first_subjects_are_two_people(tmp_path):
     images = [f"{site}/sub-0{number}/t1.nii" for site in "ab" for number in range(6)]
     folder = small_cohort(tmp_path, image=images, site=[name[0] for name in images], age=[20, 50, 30, 70] * 3)
     assert cictm.morphometry(folder, "age", **QUICK).report["used"] == images
+
+
+def test_the_maps_and_the_methods_are_of_the_cohorts_own_fixed_image(tmp_path):
+    folder = small_cohort(tmp_path)
+    mask = nibabel.load(folder / "fixed_mask.nii.gz")
+    mask.set_sform(mask.affine, "template")
+    nibabel.save(mask, folder / "fixed_mask.nii.gz")
+    report = cictm.morphometry(folder, "age", tmp_path / "output", **QUICK).report
+    assert nibabel.load(tmp_path / "output/t.nii.gz").header["sform_code"] == 5
+    assert report["registration_methods"] == synthetic_cohort.REPORT["methods"]
+    assert "MNI" not in report["methods"]
 
 
 def test_absolute_volume_adds_the_affine(a_study):

@@ -27,7 +27,7 @@ class Smoother:
         strides = np.maximum(np.round(voxel_size / mask.grid.spacing), 1).astype(int)
         self._sampled = tuple(slice(None, None, stride) for stride in strides[::-1])
         self.inside = self._mask.array[self._sampled] > 0
-        self.grid = Grid(self.inside.shape, self._mask.grid.matrix @ affine(strides))
+        self.grid = Grid(self.inside.shape, self._mask.grid.matrix @ affine(strides), mask.grid.codes)
         self._weight = self._blurred(self._mask.array)
 
     def __call__(self, voxels: np.ndarray) -> np.ndarray:
