@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections import namedtuple
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -16,7 +17,9 @@ import cictm
 import clusters
 import synthetic
 from cictm import InputError
+from cictm.errors import RunError
 from cictm.studies.folder import Cohort
+from interrupting import held_open
 
 SCALES = {"a.nii": 1.0, "b.nii": 1.08, "c.nii": 0.93}
 TABLE = "image,Subject,site,Score\na.nii,<b>A</b>,x,=1+1\nb.nii,../B,x,2\nc.nii,C,y,-3\n"
@@ -195,6 +198,22 @@ def test_details_are_the_tables_as_it_is_now_and_an_edit_in_the_summary_is_notic
     assert scores() == [("=1+1", ("Score",)), ("20", ()), ("-3", ())]
     (study / "scans.csv").unlink()
     assert scores() == [("=1+1", ("Score",)), ("2", ()), ("-3", ())]
+
+
+def test_a_summary_that_is_opened_in_excel_during_the_run_costs_no_registration(study, rerun):
+    summary = study / "out" / "summary.csv"
+    (study / "out" / rows(study / "out")[2]["folder"] / "warped.nii.gz").unlink()
+    with ExitStack() as excel:
+
+        def open_summary(done, _total):
+            if done == 0:
+                excel.enter_context(held_open(summary))
+
+        with pytest.raises(RunError, match=r"registrations are done.*summary\.csv' cannot be replaced; close"):
+            rerun(progress=open_summary)
+    assert rows(study / "out")[2]["verdict"] == "pending"
+    assert rerun() == []
+    assert rows(study / "out")[2]["verdict"] != "pending"
 
 
 def test_a_result_that_was_put_there_by_hand_is_left_alone(study, rerun, a_result_folder):

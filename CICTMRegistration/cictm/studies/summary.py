@@ -65,6 +65,8 @@ def _findings(member: Member) -> dict[str, Any]:
     if report := member.report:
         row |= {name: report["quality"][name] for name in sheet.FIGURES}
         row |= {"affine_log_volume": round(report["affine_log_volume"], 5), "brain_ml": report["moving"]["brain_ml"]}
+        if "device" in report:  # not under that name, which a study's table may use for the scanner
+            row["ran_on"] = f"{report['device']} ({report['device_note']})"
     return row
 
 
