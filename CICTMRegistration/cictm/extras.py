@@ -10,10 +10,10 @@ from cictm.errors import InputError
 
 # An extra of pyproject.toml and the modules that it brings: the arguments of `require`.
 COHORT = ("cohort", "cryptography", "distributed")
-STATISTICS = ("statistics", "matplotlib", "nilearn", "threadpoolctl")
+STATISTICS = ("statistics", "matplotlib", "threadpoolctl")
 TRAIN = ("train", "lightning", "matplotlib", "pydantic", "tensorboard", "torch", "yaml")
 # pip enforces an extra's bounds only if it is asked for. These are often there already, and too old to work.
-OLDEST = {"distributed": "2025.4", "nilearn": "0.13", "torch": "2.9"}
+OLDEST = {"distributed": "2025.4", "torch": "2.9"}
 
 
 def require(extra: str, *modules: str) -> None:

@@ -16,13 +16,13 @@ from types import SimpleNamespace
 import pytest
 import safetensors
 import torch
-from filelock import FileLock
 from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cictm
 from cictm import InputError
 from cictm.errors import RunError
+from cictm.files.lock import locked
 from cictm.network import SwinUNet, load_weights, save_weights
 from cictm_training import train
 from cictm_training.preparation.folder import TEMPLATE_KEY, scan_file
@@ -139,7 +139,7 @@ def test_a_run_is_never_overwritten_or_continued_as_another(a_cohort, a_run, tin
     replace(a_cohort, folder=tmp_path / "fewer", records=a_cohort.part("train")[1:]).write()
     with pytest.raises(InputError, match="other training scans"):
         train(tmp_path / "fewer", folder)
-    with FileLock(folder / ".cictm-lock"), pytest.raises(InputError, match="Another run"):
+    with locked(folder / ".cictm-lock"), pytest.raises(InputError, match="Another run"):
         train(a_cohort.folder, folder)
     whole = (folder / "checkpoint.ckpt").read_bytes()
     for content in (whole[:-100], whole[:50000] + b"wrong" + whole[50005:], pickle.dumps({})):
