@@ -1,4 +1,4 @@
-"""Train the anatomy network on a prepared cohort's labels, as the bundled one was. See the model card."""
+"""Train the anatomy network, as the bundled one was. See the model card."""
 
 import logging
 from pathlib import Path
@@ -7,22 +7,31 @@ from typing import Annotated
 import typer
 
 from cictm import threads as thread_owner
-from cictm.commands.options import Threads
-from cictm.commands.terminal import running_a_command
+from cictm.commands.options import Folder, Scans, Threads
+from cictm.commands.terminal import RESUMABLE, running_a_command
 from cictm_training.anatomy.trainer import train_anatomy
-from cictm_training.cli import Data
+
+Patients = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="TABLE", help="Columns subject, image and exclude: each T1 and its lesion, then other contrasts."
+    ),
+]
 
 
 def main(
-    data: Data,
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The weights file to write.")],
-    steps: Annotated[int, typer.Option(metavar="N", min=1)] = 12000,
+    scans: Scans,
+    output: Folder,
+    patients: Patients = None,
+    validation_patients: Patients = None,
+    start: Annotated[Path | None, typer.Option("--from", metavar="WEIGHTS", help="Go on from these weights.")] = None,
+    steps: Annotated[int, typer.Option(metavar="N", min=1)] = 24000,
     threads: Threads = None,
 ) -> None:
-    """Train the anatomy network."""
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
-    with running_a_command("Stopped."), thread_owner.limited_to(threads):
-        train_anatomy(data, output, steps)
+    """Train the anatomy network. Give the same command again to resume."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    with running_a_command(RESUMABLE), thread_owner.limited_to(threads):
+        train_anatomy(scans, output, steps, patients=patients, validation_patients=validation_patients, start=start)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,19 @@ _VOXELS_AT_A_TIME = 4096  # their scores stay in the cache
 
 @dataclass(frozen=True)
 class AnatomyConfig:
-    """`widths` are the channels at 2, 4, 8 and 16 mm. Each of the `regions` has a code of `code_length` numbers."""
+    """The sizes of an anatomy network, and the meaning of its scores.
+
+    `widths` are the channels at 2, 4, 8 and 16 mm, and `extra_blocks` deepen the encoder at 4, 8 and 16 mm. Each of the
+    `regions` has a code of `code_length` numbers, and its number in the training label maps in `labels`. The `masks`
+    are named in the order of their scores, which follow those of the regions.
+    """
 
     regions: int
     widths: tuple[int, int, int, int] = (16, 32, 64, 96)
     code_length: int = 8
+    extra_blocks: tuple[int, int, int] = (0, 0, 0)
+    labels: tuple[int, ...] = ()
+    masks: tuple[str, ...] = ()
 
 
 class AnatomyNetwork(Network):
@@ -42,13 +50,18 @@ class AnatomyNetwork(Network):
         self.place = nn.Conv3d(6 * len(_WAVES_MM), widths[1], 1)
         self.encoder, self.decoder = (nn.ModuleList(map(_Residual, widths)) for _ in range(2))
         self.up = nn.ModuleList(nn.Conv3d(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.mix, self.to_scores = nn.Linear(finest + widths[0], 64), nn.Linear(64, config.regions)
+        self.extra = nn.ModuleList(
+            nn.Sequential(*(_Residual(width, gain=0) for _ in range(count)))
+            for width, count in zip(widths, config.extra_blocks, strict=True)
+        )
+        self.mix = nn.Linear(finest + widths[0], 64)
+        self.to_scores = nn.Linear(64, config.regions + len(config.masks))
         self.register_buffer("codes", torch.zeros(config.regions, config.code_length))
 
     def forward(self, image: Volume) -> list[Tensor]:
         """What is known about the voxels of an image in detail and in context, each [flat index, channel].
 
-        The image lies on a window of `GRID` whose sides are multiples of 8 voxels, and is 0 outside the brain.
+        The image lies on a window of `GRID` whose sides are multiples of 8 voxels. Its background is 0.
         """
         typical = image.data[image.data > 0.02][::7].float().quantile(0.7)
         values = (2 * image.data / typical - 1)[None].to(memory_format=torch.channels_last_3d)
@@ -56,7 +69,8 @@ class AnatomyNetwork(Network):
         skips = []
         for level, (down, block) in enumerate(zip(self.down, self.encoder, strict=True)):
             values = down(values) + self.place(_waves(image.grid).to(values)) if level == 1 else down(values)
-            skips.append(values := block(values))
+            values = self.extra[level](block(values))
+            skips.append(values)
         values = self.decoder[2](values)
         for level in (1, 0):
             values = self.decoder[level](skips[level] + F.interpolate(self.up[level](values), scale_factor=2))
@@ -64,15 +78,16 @@ class AnatomyNetwork(Network):
         return [part[0].movedim(0, -1).flatten(0, 2) for part in parts]
 
     def scores(self, known: list[Tensor], voxels: Tensor) -> Tensor:
-        """[n, region]: logits at [n] flat indices, from what `forward` gave."""
+        """[n, score]: the logits of the regions and then of the masks at [n] flat indices, from what `forward` gave."""
         return self.to_scores(F.relu(self.mix(torch.cat([part.index_select(0, voxels) for part in known], dim=1))))
 
 
 class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, gain: float = 0.2) -> None:
         super().__init__()
         self.first, self.second = (nn.Conv3d(channels, channels, 3, padding=1) for _ in range(2))
-        self.second.weight.data *= 0.2  # starts near the identity, so no normalisation is needed
+        for parameter in self.second.parameters():
+            parameter.data *= gain  # starts near the identity, so no normalisation is needed
 
     def forward(self, values: Tensor) -> Tensor:
         return values + self.second(F.relu(self.first(F.relu(values))))
@@ -97,5 +112,6 @@ def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray, own_code
     with torch.no_grad(), mixed_precision(image.device):
         known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
         for part in voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]:
-            codes[:, part] = (by_region.T @ network.scores(known, part).softmax(dim=1).T).float()
+            logits = network.scores(known, part)[:, : network.config.regions]
+            codes[:, part] = (by_region.T @ logits.softmax(dim=1).T).float()
     return Volume(codes.view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))

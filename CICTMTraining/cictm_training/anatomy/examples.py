@@ -1,105 +1,109 @@
-"""Training examples: pieces of labelled brains, reshaped and spoilt as scans from elsewhere would differ."""
+"""Training examples: patches of brains and heads in real and drawn contrasts, with what the network should say."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import affine, move
-from cictm.network.anatomy import GRID
-from cictm_training.anatomy.regions import Regions, labels_at
-from cictm_training.preparation.cache import Scan
-from cictm_training.training.augmentation import jitter
+from cictm.geometry import Volume
+from cictm_training.anatomy import contrast
+from cictm_training.anatomy.lesions import with_drawn_lesion, with_pasted_lesion
+from cictm_training.anatomy.patch import Patch, random_patch
+from cictm_training.anatomy.regions import Regions
+from cictm_training.anatomy.subjects import LATERAL_VENTRICLES, Subject, TissueLevels
 
-_PIECE = np.array([48, 64, 56])  # voxels along x, y and z
+MASKS = ("brain", "lesion")
+IGNORED = -100  # torch's own value for a target that does not count
+
 _VOXELS = 16000
-_VENTRICLES_LPS = (0, 18, 18)
+_SHARE_IN_DRAWN_CONTRAST = 0.45  # of the examples from subjects who have only a T1
+_SHARE_WITH_HEAD = 0.3
+_SHARE_WITH_LESION = 0.3
 
 
 class Example(NamedTuple):
-    """An image on a window of `GRID`, [n] flat indices into it, and the number of the region at each."""
+    """An image on a window of `GRID`, and its targets at [n] flat indices, the `voxels`.
+
+    `regions` has the number of each voxel's region, or `IGNORED`. `masks` is [n, mask] from 0 to 1, or NaN if unknown.
+    """
 
     image: Volume
     voxels: Tensor
     regions: Tensor
+    masks: Tensor
 
 
-def whole(scan: Scan, regions: Regions) -> Example:
-    """A scan as `describe` sees it."""
-    image = scan.posed.pyramid.levels[1].on(GRID, scan.posed.pose)
-    voxels = (image.data.flatten() > 0).nonzero()[:, 0]
-    found = _regions_at(scan, regions, move(scan.posed.pose, GRID.places().reshape(-1, 3)[voxels]))
-    return Example(Volume(image.data.nan_to_num(), GRID), voxels, torch.from_numpy(found))
+def random_example(
+    subject: Subject, patients: Sequence[Subject], regions: Regions, random: np.random.Generator
+) -> Example:
+    """From a labelled `subject`. The `patients` lend their contrasts and their lesions."""
+    patch = random_patch(subject, random, with_lesion_site=not subject.lesion and random.random() < _SHARE_WITH_LESION)
+    mask = patch.sample(subject.mask)
+    t1 = patch.sample(subject.images[0]) / mask.clamp(min=0.5)
+    drawn = len(subject.images) == 1 and random.random() < _SHARE_IN_DRAWN_CONTRAST
+    if drawn:
+        levels = _random_levels(patients, random)
+        image = contrast.in_contrast(t1, patch, levels, regions, random)
+    else:
+        number = random.integers(len(subject.images))
+        levels = subject.levels[number]
+        image = patch.sample(subject.images[number]) / mask.clamp(min=0.5) if number else t1
+    if random.random() < 0.7:  # ventricles that were widened would otherwise be full of their own walls
+        deep = (3 * patch.blurred(patch.share_of(LATERAL_VENTRICLES), 1.5) - 2).clamp(min=0)
+        image = torch.lerp(image, torch.tensor(levels.fluid), 0.85 * deep)
+    if random.random() < 0.15:
+        image = contrast.with_white_matter_lesions(image, patch, levels, random)
+    if random.random() < 0.08:
+        image = contrast.with_enhancing_vessels(image, patch, t1, random)
+    image, lesion = _with_lesion(image, patch, levels, patients, random)
+    lesion = lesion * mask
+
+    with_head = subject.head is not None and random.random() < _SHARE_WITH_HEAD
+    around = torch.zeros_like(image) if subject.head is None else patch.sample(subject.head)
+    if subject.head is not None and drawn:
+        around = contrast.surroundings(around, patch, mask, levels, random)
+    image = torch.lerp(around, image, mask)
+    if not with_head:
+        image *= torch.maximum(contrast.stripping_weight(patch, mask, t1, random), lesion)
+    if random.random() < (0.4 if drawn else 0.12):
+        image = contrast.in_thick_slices(image, random)
+    in_view = (
+        contrast.field_of_view(patch, random) if random.random() < 0.08 else torch.ones_like(mask, dtype=torch.bool)
+    )
+    image = contrast.reshaded(image * in_view, patch, random, bias=random.uniform(0, 0.3) if with_head else 0.06)
+
+    near = patch.blurred(mask, 3) > 0.02
+    chances = (in_view * (image > 0) * (0.2 + 0.8 * near)).flatten().double().numpy()
+    voxels = torch.from_numpy(np.searchsorted(np.cumsum(chances), chances.sum() * random.random(_VOXELS)))
+    numbers = regions.numbers_of(patch.labels.ravel()[voxels])
+    targets = torch.from_numpy(regions.mirrored[numbers] if patch.mirrored else numbers)
+    brain = mask if subject.head is not None else torch.full_like(mask, torch.nan)  # others' stripping is no truth
+    masks = torch.stack([brain.flatten()[voxels], lesion.flatten()[voxels]], dim=1)
+    return Example(Volume(image[None], patch.grid), voxels, targets.masked_fill(masks[:, 1] > 0.3, IGNORED), masks)
 
 
-def drawn(scan: Scan, regions: Regions, random: np.random.Generator) -> Example:
-    """A random piece, mirrored half the time."""
-    start = random.integers(-4, GRID.size - _PIECE + 5)
-    grid, mirror = GRID.window(start, start + _PIECE), random.random() < 0.5
-    pose = scan.posed.pose @ affine([-1 if mirror else 1, 1, 1]) @ jitter(GRID.centre, random, mm=4)
-    places = grid.places().reshape(-1, 3)
-    field = _reshaping(grid, places, random)
-    level = scan.posed.pyramid.levels[2]
-    image = Volume(level.data.nan_to_num(), level.grid).on(grid, pose, field)
-    candidates = (image.data.flatten() > 0).nonzero()[:, 0]
-    voxels = candidates[random.integers(len(candidates), size=_VOXELS)]
-    found = _regions_at(scan, regions, move(pose, places[voxels] + field.flatten(1).T[voxels].numpy()))
-    image = _reshaded(_damaged(_stripped_closer(image, random), places, random), random)
-    return Example(image, voxels, torch.from_numpy(regions.mirrored[found] if mirror else found))
+def _random_levels(patients: Sequence[Subject], random: np.random.Generator) -> TissueLevels:
+    """Mostly near those of a real scan that is not the T1, and otherwise any."""
+    real = [levels for patient in patients for levels in patient.levels[1:]]
+    if real and random.random() < 0.65:
+        levels = np.array(real[random.integers(len(real))]) * np.exp(random.normal(0, [0.25, 0.08, 0.08]))
+    else:
+        levels = random.uniform([0.03, 0.3, 0], 1)
+        levels[2] = levels[1] * np.exp(random.uniform(0.1, 0.6) * random.choice([-1, 1]))
+    return TissueLevels(*(0.9 * levels / max(levels)).tolist())
 
 
-def _regions_at(scan: Scan, regions: Regions, points: np.ndarray) -> np.ndarray:
-    assert scan.labels is not None
-    labels = labels_at(scan.labels, points)
-    return np.searchsorted(regions.labels, np.where(np.isin(labels, regions.labels), labels, 0))
-
-
-def _smooth_noise(channels: int, knots: int, grid: Grid, random: np.random.Generator) -> Tensor:
-    noise = torch.from_numpy(random.standard_normal((1, channels, knots, knots, knots), np.float32))
-    return F.interpolate(noise, grid.shape, mode="trilinear")[0]
-
-
-def _reshaping(grid: Grid, places: np.ndarray, random: np.random.Generator) -> Tensor:
-    """A smooth [3, z, y, x] field in mm. A third of them also widen the ventricles."""
-    field = 4 * random.random() * _smooth_noise(3, 4, grid, random)
-    field += 2.5 * random.random() * _smooth_noise(3, 9, grid, random)
-    if random.random() < 1 / 3:
-        outwards = torch.from_numpy(places - _VENTRICLES_LPS).float().T.reshape(field.shape)
-        field -= 0.4 * random.random() * outwards * torch.exp(-outwards.square().sum(dim=0) / (2 * 32**2))
-    return field.contiguous()
-
-
-def _stripped_closer(image: Volume, random: np.random.Generator) -> Volume:
-    """Half the time, without the fluid and the membranes around the brain."""
-    if random.random() < 0.5:
-        return image
-    blurred = image.blurred(random.uniform(1, 2)).data
-    deep = Volume((image.data > 0).float(), image.grid).blurred(3).data > 0.98
-    return Volume(image.data * (deep + (blurred - random.uniform(0.1, 0.35)) * 8).clamp(0, 1).maximum(deep), image.grid)
-
-
-def _damaged(image: Volume, places: np.ndarray, random: np.random.Generator) -> Volume:
-    """Now and then with a lesion, in thick slices, or cut off."""
-    data, kind, axis = image.data, random.random(), random.integers(3)
-    offsets = torch.from_numpy(places - image.grid.centre - random.normal(0, 20, 3)).float().T.view(3, *data.shape[1:])
-    if kind < 0.15:
-        lesion = offsets.norm(dim=0) + 3 * _smooth_noise(1, 9, image.grid, random) < random.uniform(6, 25)
-        data = torch.where(lesion & (data > 0), max(random.uniform(-0.3, 1), 0), data)
-    elif kind < 0.25:
-        data = image.blurred(np.eye(3)[axis] * random.uniform(1, 2.5)).data
-    elif kind < 0.32:
-        data = data * (random.choice([-1, 1]) * offsets[axis] < 35)
-    return Volume(data, image.grid) if data.max() > 0.2 else image
-
-
-def _reshaded(image: Volume, random: np.random.Generator) -> Volume:
-    """With another sharpness, contrast, bias field and noise. Black stays black."""
-    sharpened = image.data + random.uniform(-0.4, 1.5) * (image.data - image.blurred(1.5).data)
-    tones = np.cumsum([0, *np.exp(random.normal(0, 0.3, 5))])
-    values = np.interp(sharpened.numpy(), np.linspace(0, 1.2, 6), tones / tones[-1]) ** np.exp(random.normal(0, 0.2))
-    values *= np.exp(0.06 * _smooth_noise(1, 3, image.grid, random).numpy())
-    values += random.uniform(0, 0.025) * random.standard_normal(values.shape, np.float32)
-    return Volume.from_array((values.clip(0) * (image.array > 0.01))[0], image.grid)
+def _with_lesion(
+    image: Tensor, patch: Patch, levels: TissueLevels, patients: Sequence[Subject], random: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The [z, y, x] image with a lesion at the patch's site, if it has one, and the lesion's share of each voxel."""
+    if patch.subject.lesion:
+        return image, patch.sample(patch.subject.lesion)
+    if patch.lesion_site is None:
+        return image, torch.zeros_like(image)
+    donors = [patient for patient in patients if patient.lesion]
+    if donors and random.random() < 0.5:
+        return with_pasted_lesion(image, patch, patch.lesion_site, levels, donors[random.integers(len(donors))], random)
+    return with_drawn_lesion(image, patch, patch.lesion_site, levels, random)

@@ -7,16 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cictm.geometry import Volume
-from cictm.geometry.affines import move
 from cictm.network.anatomy import GRID
-from cictm_training.preparation.cache import Scan
-
-
-def labels_at(labels: Volume, points: np.ndarray) -> np.ndarray:
-    """The nearest voxel's label at [n, 3] points of its world (LPS mm)."""
-    x, y, z = np.clip(np.rint(move(labels.grid.inverse, points)), 0, labels.grid.size - 1).astype(int).T
-    return labels.array[z, y, x].astype(int)
+from cictm_training.anatomy.subjects import Subject
 
 
 @dataclass(frozen=True)
@@ -29,10 +21,10 @@ class Regions:
     contacts: np.ndarray  # [region, region]: pairs of voxels up to 6 mm apart along an axis
 
     @staticmethod
-    def of(scans: Sequence[Scan]) -> "Regions":
-        """From labelled scans, posed in MNI152 space."""
+    def of(subjects: Sequence[Subject]) -> "Regions":
+        """From labelled subjects, compared in MNI152 space."""
         places = GRID.places().reshape(-1, 3)
-        maps = np.stack([labels_at(scan.labels, move(scan.posed.pose, places)) for scan in scans if scan.labels])
+        maps = np.stack([subject.labels_at(places).astype(np.int32) for subject in subjects])
         labels = np.flatnonzero(np.bincount(maps.ravel()))
         numbers = np.searchsorted(labels, maps).reshape(-1, *GRID.shape)
         count, own = len(labels), np.arange(len(labels))
@@ -45,6 +37,11 @@ class Regions:
         best = (overlaps / (sizes[:, None] + sizes)).argmax(axis=1)
         contacts = sum(meetings(np.roll(numbers, step, axis)) for axis in (1, 2, 3) for step in (1, 2, 3))
         return Regions(labels, np.where(best[best] == own, best, own), sizes, contacts + np.transpose(contacts))
+
+    def numbers_of(self, labels: np.ndarray) -> np.ndarray:
+        """The number of the region that each label stands for. An unknown label is background."""
+        numbers = np.searchsorted(self.labels, labels).clip(max=len(self.labels) - 1)
+        return np.where(self.labels[numbers] == labels, numbers, 0)
 
     def codes(self, length: int) -> Tensor:
         """[region, length], with the background at zero. Regions that touch lie about 1 apart."""

@@ -1,71 +1,163 @@
-"""The anatomy network's training loop. It is short enough on a CPU to need neither a GPU nor resuming."""
+"""The anatomy network's training loop. Each example follows from its step's number, so a resumed run sees the same."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from cictm.errors import InputError
-from cictm.network import save_weights
+from cictm.files import outputs
+from cictm.files.whole import whole_file
+from cictm.listing import Entry, read_cohort
+from cictm.network import Weights, load_weights, save_weights
 from cictm.network.anatomy import AnatomyConfig, AnatomyNetwork
-from cictm_training.anatomy import examples
+from cictm_training.anatomy.examples import MASKS, Example, random_example
 from cictm_training.anatomy.regions import Regions
-from cictm_training.preparation import cache
-from cictm_training.preparation.folder import Prepared, scan_file
-from cictm_training.scoring.metrics import label_dice
+from cictm_training.anatomy.subjects import Subject, load_subject
+from cictm_training.anatomy.validation import model_labelled, validate
+from cictm_training.split import split
 from cictm_training.training.optimiser import MuonAndAdam
+from cictm_training.training.state import CHECKPOINT, WEIGHTS
 
-_RATE, _WARM_UP_STEPS, _DECAY_SHARE = 4e-3, 30, 0.7
-_STEPS_BETWEEN_SAVES = 1000
-_SMALLEST_SCORED = 12  # voxels: about 100 mm³
+_RATE = 3e-3
+_WARM_UP_STEPS = 100
+_DECAY_SHARE = 0.7  # of the run, at its end
+_STEPS_BETWEEN_SAVES = 250
+_STEPS_BETWEEN_VALIDATIONS = 2500
+_SHARES = (0.68, 0.14, 0.18)  # of the examples: from labelled people, from unlabelled ones, and from patients
+_EXTRA_BLOCKS = (0, 1, 2)
 
 log = logging.getLogger(__name__)
 
 
-def train_anatomy(data: Path, weights: Path, steps: int) -> float:
-    """Train on the labelled scans of a prepared cohort, write `weights`, and give the validation part's label Dice."""
-    prepared = Prepared.read(data)
-    training, validation = (
-        [cache.load(scan_file(data, record.key)) for record in prepared.part(part) if record.labelled]
-        for part in ("train", "validation")
-    )
-    if not (training and validation):
-        raise InputError(f"The cohort in {str(data)!r} needs labelled scans in its train and its validation part.")
-    regions, random = Regions.of(training), np.random.default_rng(0)
-    held_out = [examples.whole(scan, regions) for scan in validation]
+def train_anatomy(
+    scans: Path,
+    folder: Path,
+    steps: int,
+    *,
+    patients: Path | None = None,
+    validation_patients: Path | None = None,
+    start: Path | None = None,
+) -> Path:
+    """Train an anatomy network in `folder`, or go on with the run that is there. Gives the path of its weights.
+
+    Args:
+        scans: A table of healthy T1 scans, some with `labels`. Its people are split as `cictm prepare` splits them.
+        folder: For the preprocessed scans, the checkpoint and the weights.
+        steps: Of the whole run.
+        patients: A table with the columns subject, image and exclude. Each subject's first row is the T1, with any
+            lesion under `exclude`. The further rows are other contrasts, which line up with it.
+        validation_patients: The same for patients who are only scored.
+        start: Weights to go on from, trained on the same labels. They also label the patients and the scans that have
+            no labels; without them, those are not used.
+    """
+    earlier = load_weights(start, AnatomyNetwork) if start else None
+    with outputs.claimed(folder, "subjects", (CHECKPOINT, WEIGHTS)):
+        cache = folder / "subjects"
+        cache.mkdir(exist_ok=True)
+        entries = read_cohort(scans)
+        parts = split((entry.person for entry in entries), {})
+        healthy = [load_subject([entry], cache) for entry in entries if parts[entry.person] == "train"]
+        held_out = [
+            load_subject([each], cache) for each in entries if parts[each.person] == "validation" and each.labels
+        ]
+        labelled = [subject for subject in healthy if subject.labels]
+        if not (labelled and held_out):
+            raise InputError(f"The table {str(scans)!r} needs labelled scans in its train and its validation part.")
+        regions = Regions.of(labelled)
+        network = _network(regions, earlier)
+        groups: list[list[Subject]] = [labelled, [], []]
+        if earlier:
+            groups[1] = [model_labelled(each, earlier.network, regions) for each in healthy if not each.labels]
+            groups[2] = [model_labelled(each, earlier.network, regions) for each in _patients(patients, cache)]
+        held_out_patients = _patients(validation_patients, cache)
+
+        optimiser = MuonAndAdam(network)
+        done, seconds = _resume(folder / CHECKPOINT, network, optimiser)
+        clock_zero = time.process_time() - seconds
+        emphasis = torch.from_numpy(np.maximum(regions.sizes, 30) ** -0.25).float()  # small regions count in Dice too
+        shares = np.array([share * bool(group) for share, group in zip(_SHARES, groups, strict=True)])
+        for step in range(done + 1, steps + 1):
+            random = np.random.default_rng(step)
+            group = groups[random.choice(len(groups), p=shares / shares.sum())]
+            example = random_example(group[random.integers(len(group))], groups[2], regions, random)
+            network.zero_grad()
+            _loss(network, example, emphasis).backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1, error_if_nonfinite=True)
+            left = 1 - (step - 1) / steps
+            optimiser.param_groups[0]["lr"] = _RATE * min(step / _WARM_UP_STEPS, 1, left / _DECAY_SHARE)
+            optimiser.step()
+            seconds = time.process_time() - clock_zero
+            if step % _STEPS_BETWEEN_VALIDATIONS == 0 or step == steps:
+                figures = validate(network, held_out, held_out_patients, regions)
+                save_weights(network, folder / WEIGHTS, step, _record(groups, seconds, figures, earlier))
+                log.info("Validation at step %d: %s", step, figures)
+            if step % _STEPS_BETWEEN_SAVES == 0 or step == steps:
+                state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
+                with whole_file(folder / CHECKPOINT) as file:
+                    torch.save(state | {"step": step, "seconds": seconds}, file)
+                log.info("Saved step %d of %d, after %.0f core-minutes", step, steps, seconds / 60)
+    return folder / WEIGHTS
+
+
+def _patients(table: Path | None, cache: Path) -> list[Subject]:
+    rows: dict[str, list[Entry]] = defaultdict(list)
+    for entry in read_cohort(table) if table else ():
+        rows[entry.person].append(entry)
+    return [load_subject(own, cache) for own in rows.values()]
+
+
+def _network(regions: Regions, earlier: Weights[AnatomyNetwork] | None) -> AnatomyNetwork:
+    """A new network, which starts as the `earlier` one does, even if that has fewer blocks and no masks."""
     torch.manual_seed(0)
-    config = AnatomyConfig(len(regions.labels))
-    network = AnatomyNetwork(config)
-    network.codes.copy_(regions.codes(config.code_length))
-    optimiser, started, dice = MuonAndAdam(network), time.monotonic(), 0.0
-    emphasis = torch.from_numpy(np.maximum(regions.sizes, 30) ** -0.25).float()  # small regions count as much in Dice
-    for step in range(1, steps + 1):
-        example = examples.drawn(training[random.integers(len(training))], regions, random)
-        with torch.autocast("cpu", torch.bfloat16):
-            scores = network.scores(network(example.image), example.voxels)
-        network.zero_grad()
-        F.cross_entropy(scores.float(), example.regions, weight=emphasis).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        optimiser.param_groups[0]["lr"] = _RATE * min(step / _WARM_UP_STEPS, 1, (1 - (step - 1) / steps) / _DECAY_SHARE)
-        optimiser.step()
-        if step % _STEPS_BETWEEN_SAVES == 0 or step == steps:
-            dice, minutes = _dice(network, held_out), (time.monotonic() - started) / 60
-            record = {"scans": len(training), "minutes": round(minutes, 1), "validation_dice": round(dice, 4)}
-            save_weights(network, weights, step, record)
-            log.info("Step %d of %d, %.0f minutes: validation Dice %.3f", step, steps, minutes, dice)
-    return dice
+    labels = tuple(regions.labels.tolist())
+    network = AnatomyNetwork(AnatomyConfig(len(labels), extra_blocks=_EXTRA_BLOCKS, labels=labels, masks=MASKS))
+    if earlier is None:
+        network.codes.copy_(regions.codes(network.config.code_length))
+    elif earlier.network.config.regions != len(labels):
+        raise InputError("The starting weights were trained on other labels than these scans have.")
+    else:
+        own = network.state_dict()
+        for name, tensor in earlier.network.state_dict().items():
+            own[name][: len(tensor)] = tensor
+    return network
 
 
-@torch.no_grad()
-def _dice(network: AnatomyNetwork, held_out: Sequence[examples.Example]) -> float:
-    """The mean over scans, and over their regions, of the overlap between the most likely region and the labelled."""
-    means = []
-    for image, voxels, wanted in held_out:
-        found = network.scores(network(image), voxels).argmax(dim=1)
-        sizes = np.bincount(wanted.numpy())
-        means.append(label_dice(wanted.numpy(), found.numpy(), 1 + np.flatnonzero(sizes[1:] > _SMALLEST_SCORED)))
-    return float(np.mean(means))
+def _resume(checkpoint: Path, network: AnatomyNetwork, optimiser: MuonAndAdam) -> tuple[int, float]:
+    """Load a checkpoint, if there is one. Gives its step, and the seconds of processor time that led to it."""
+    if not checkpoint.exists():
+        return 0, 0.0
+    state = torch.load(checkpoint, weights_only=True)
+    network.load_state_dict(state["network"])
+    optimiser.load_state_dict(state["optimiser"])
+    return state["step"], state["seconds"]
+
+
+def _loss(network: AnatomyNetwork, example: Example, emphasis: Tensor) -> Tensor:
+    """Cross-entropy of the regions, weighted by `emphasis`, and of each mask where it is known."""
+    with torch.autocast("cpu", torch.bfloat16):
+        scores = network.scores(network(example.image), example.voxels)
+    of_regions, of_masks = scores.float().split([network.config.regions, len(MASKS)], dim=1)
+    errors = F.binary_cross_entropy_with_logits(of_masks, example.masks.nan_to_num(), reduction="none")
+    mask_loss = (errors * example.masks.isfinite()).mean(dim=0) @ torch.tensor([1.0, 2.5])
+    return F.cross_entropy(of_regions, example.regions, weight=emphasis) + mask_loss
+
+
+def _record(
+    groups: list[list[Subject]], seconds: float, figures: dict[str, float], earlier: Weights | None
+) -> dict[str, Any]:
+    """What the weights say about their training. `minutes` are of one core, and include the earlier weights'."""
+    return {
+        "scans": len(groups[0]),
+        "unlabelled_scans": len(groups[1]),
+        "patients": len(groups[2]),
+        "minutes": round(seconds / 60 + (earlier.training["minutes"] if earlier else 0), 1),
+        "started_from": earlier and earlier.sha256,
+        "validation": figures,
+    }
