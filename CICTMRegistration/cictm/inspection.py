@@ -12,6 +12,7 @@ from cictm.geometry import Transform, Volume
 from cictm.geometry.affines import affine, log_volume, move
 from cictm.preprocessing import Scan
 from cictm.results import quality
+from cictm.results.reasons import verdict_of
 from cictm.results.review import Review
 from cictm.results.verdict import NOTICE, judge_folds
 
@@ -57,10 +58,9 @@ def inspect_scans(field: Volume, fixed_scan: Scan, moving_scan: Scan | None) -> 
     review = Review(forward, jacobians, grid, brain, moving_scan and moving_scan.preprocessed(), np.empty((0, 3)))
     in_brain = 0 if review.folds is None else int(review.folds.array[brain.mask.on(field.grid).array > 0.5].sum())
     figures = quality.of_mapping(review, [jacobians]) | {"folded_voxels_in_brain": in_brain}
-    verdict, reasons = judge_folds(figures, mirrors=np.linalg.det(forward.affine) < 0)
+    reasons = judge_folds(figures, mirrors=np.linalg.det(forward.affine) < 0)
     report = {
-        "verdict": verdict,
-        "reasons": reasons,
+        **verdict_of(list(reasons)),
         "notice": NOTICE,
         "affine_log_volume": log_volume(forward.affine),
         "quality": figures,

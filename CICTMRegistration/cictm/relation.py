@@ -5,31 +5,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm.geometry import Volume
+from cictm.geometry import Frames, Volume, affines
 from cictm.geometry.affines import nearest_orthogonal
+from cictm.linear import fit_linear
 from cictm.preprocessing import Brain
-from cictm.similarity import Pyramid, agreement, interior
+from cictm.preprocessing.template import template
+from cictm.similarity import Agreement, Pyramid, agreement, interior
 from cictm.similarity.pyramid import as_blurred_as
 
 # The least pattern of one person; docs/architecture.md has the measurements. To forgo the warp needs more evidence.
 _IN_ONE_CONTRAST, _IN_TWO_CONTRASTS = 0.17, 0.27
 _TEMPLATE_LIKE, _IN_TEMPLATE_SPACE = 0.88, 0.93  # scans that were warped to a template all share its pattern
 _POLARITY_OF_ONE, _POLARITY_OF_ONE_IN_T1, _POLARITY_OF_TWO = 0.92, 0.85, 0.8  # people, in one contrast, at least
+_LEAST_OWN_SHARE = 0.5  # of one person's pattern, that is left once the template's is taken out
+_CLEAR_PATTERN = 0.5  # no mirror image can then fit much better
+_MIRROR_FITS_BETTER = 1.03  # the ratio of the linear fits' scores above which the mirror image's pattern is measured
+_MIRROR_AGREES_BETTER = 1.5  # the ratio of the patterns
 _BINS, _FEWEST_VOXELS = 24, 1000
 STIFFER_FOR_ONE_PERSON, STIFFER_FOR_AN_AVERAGE = 3.0, 2.5
 MOST_DRIFT_MM = 1.2  # between two scans of one head, as scanners and masks cause it
 
 
 class Relation(NamedTuple):
-    """`pattern` and `polarity` are the `Agreement` from which the two findings follow.
+    """What two brains are to each other, with the figures of their `Agreement` from which that follows.
 
+    They are `mirrored` if they are one person's only once left and right are swapped in one of them.
     `drift_mm` is how far, on average over the brain, the affine departs from a rigid motion. `has_average` says that
     one of the two is a study's template, or as like MNI152 as only averaged or normalised brains are.
     """
 
     same_person: bool
     contrasts_differ: bool
+    mirrored: bool
     pattern: float
+    own_pattern: float
     polarity: float
     drift_mm: float
     both_t1: bool
@@ -48,7 +57,7 @@ class Relation(NamedTuple):
 
 def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
     """`affine` (4×4, LPS mm) takes fixed points to moving points."""
-    found = agreement(*_on_one_grid(fixed, moving, affine))
+    found = _agreement(fixed, moving, affine)
     # Unlike anatomy lowers the polarity too, so it counts for less if each scan by itself looks like a T1.
     both_t1 = fixed.appearance.kind == moving.appearance.kind == "t1"
     differ = found.polarity < (_POLARITY_OF_ONE_IN_T1 if both_t1 else _POLARITY_OF_ONE)
@@ -57,12 +66,52 @@ def relate(fixed: Brain, moving: Brain, affine: np.ndarray) -> Relation:
     has_average = marked or max(abs(brain.appearance.like_t1) for brain in (fixed, moving)) > _TEMPLATE_LIKE
     if has_average:
         least = _IN_TEMPLATE_SPACE
-    same = found.pattern > least and not marked  # a template of a few people has the pattern of each
+    mirrored = not marked and _is_mirror_image(fixed, moving, affine, found)
+    same = _of_one_person(found, least) and not (marked or mirrored)  # a template of a few has the pattern of each
     if not same:
         differ = found.polarity < _POLARITY_OF_TWO and not both_t1
     strain = affine[:3, :3] - nearest_orthogonal(affine[:3, :3])
     drift = np.linalg.norm((fixed.points - fixed.points.mean(axis=0)) @ strain.T, axis=1).mean()
-    return Relation(same, differ, *found, float(drift), both_t1, has_average)
+    return Relation(
+        same_person=same,
+        contrasts_differ=differ,
+        mirrored=mirrored,
+        drift_mm=float(drift),
+        both_t1=both_t1,
+        has_average=has_average,
+        **found._asdict(),
+    )
+
+
+def _of_one_person(found: Agreement, least_pattern: float) -> bool:
+    """Whether the pattern is strong enough, and is not merely that of the template."""
+    is_own = found.own_pattern > _LEAST_OWN_SHARE * found.pattern
+    return found.pattern > least_pattern and (is_own or found.pattern > _IN_TEMPLATE_SPACE)
+
+
+def _is_mirror_image(fixed: Brain, moving: Brain, affine: np.ndarray, as_given: Agreement) -> bool:
+    """Whether the brains are one person's once the moving one is reflected in its own midline plane."""
+    if as_given.pattern > _CLEAR_PATTERN and as_given.own_pattern > _LEAST_OWN_SHARE * as_given.pattern:
+        return False
+    frames = Frames(fixed.pose.matrix, affine @ fixed.pose.matrix)
+    reflection = moving.pose.matrix @ affines.affine([-1, 1, 1]) @ np.linalg.inv(moving.pose.matrix)
+    reflected = frames._replace(to_moving=reflection @ frames.to_moving)
+    region = template().region
+    direct = fit_linear(fixed.pyramid, moving.pyramid, frames, region, [4], rigid=False, steps=1)
+    mirror = fit_linear(fixed.pyramid, moving.pyramid, reflected, region, [4], rigid=False, steps=8)
+    if mirror.score < _MIRROR_FITS_BETTER * direct.score:
+        return False
+    found = _agreement(fixed, moving, mirror.frames.affine)
+    return _of_one_person(found, max(_IN_ONE_CONTRAST, _MIRROR_AGREES_BETTER * as_given.pattern))
+
+
+def _agreement(fixed: Brain, moving: Brain, affine: np.ndarray) -> Agreement:
+    """Within both envelopes, since in tight masks only the deep structures would be left, which all people share."""
+    first, second = _on_one_grid(fixed, moving, affine)
+    grid = first.grid
+    inside = (fixed.envelope.on(grid).array > 0.5) & (moving.envelope.on(grid, affine).array > 0.5)
+    to_template = (np.linalg.inv(fixed.pose.matrix) + np.linalg.inv(moving.pose.matrix) @ affine) / 2
+    return agreement(first, second, template().at_2_mm.on(grid, to_template), inside)
 
 
 def in_one_contrast(fixed: Brain, moving: Brain, affine: np.ndarray) -> tuple[Brain, Brain]:
@@ -77,7 +126,8 @@ def in_one_contrast(fixed: Brain, moving: Brain, affine: np.ndarray) -> tuple[Br
 
 def _translated(brain: Brain, model: Brain, to_model: np.ndarray) -> Brain:
     """Each intensity becomes the mean of what `model` has at the same places."""
-    own, theirs, inside = _on_one_grid(brain, model, to_model)
+    own, theirs = _on_one_grid(brain, model, to_model)
+    inside = (brain.mask.on(own.grid).array > 0.5) & (model.mask.on(own.grid, to_model).array > 0.5)
     inside = interior(Volume.from_array(inside & np.isfinite(own.array + theirs.array), own.grid))
     source, target = own.array[inside], theirs.array[inside]
     if len(source) < _FEWEST_VOXELS:
@@ -92,9 +142,8 @@ def _translated(brain: Brain, model: Brain, to_model: np.ndarray) -> Brain:
     return replace(brain, pyramid=pyramid.without(Volume.from_array(np.isnan(finest), grid)))
 
 
-def _on_one_grid(first: Brain, second: Brain, to_second: np.ndarray) -> tuple[Volume, Volume, np.ndarray]:
-    """Both images every 2 mm around the first brain, equally sharp, and where both masks are."""
+def _on_one_grid(first: Brain, second: Brain, to_second: np.ndarray) -> tuple[Volume, Volume]:
+    """Both images every 2 mm around the first brain, equally sharp."""
     grid, (a, b) = first.mask.grid.with_spacing(2), (brain.pyramid.levels[2] for brain in (first, second))
-    inside = (first.mask.on(grid).array > 0.5) & (second.mask.on(grid, to_second).array > 0.5)
     a, b = as_blurred_as(a, b.grid, np.linalg.inv(to_second)), as_blurred_as(b, a.grid, to_second)
-    return a.on(grid, extend=True), b.on(grid, to_second, extend=True), inside
+    return a.on(grid, extend=True), b.on(grid, to_second, extend=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cictm import threads as thread_owner
+from cictm.commands.command import add_command
 from cictm.commands.options import Folder, Scans, Threads
 from cictm.commands.terminal import RESUMABLE, running_a_command
 from cictm_training.anatomy.trainer import train_anatomy
@@ -35,4 +36,6 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app = typer.Typer(add_completion=False)
+    add_command(app, main, None)
+    app()

@@ -9,7 +9,8 @@ import torch
 
 from cictm import InputError, devices
 from cictm.geometry import Frames, Grid, Volume
-from cictm.network import FieldNetwork, base, predict
+from cictm.network import AnatomyNetwork, FieldNetwork, base, describe, predict
+from cictm.network.anatomy import AnatomyConfig
 from cictm.network.config import Box
 from cictm.similarity import Pyramid
 from pretend_cuda import NO_DRIVER, OLD_DRIVER, pretend_cuda
@@ -112,3 +113,11 @@ def test_a_network_that_gives_nan_only_on_the_gpu_runs_on_the_cpu():
 def test_a_network_that_gives_nan_on_the_cpu_is_refused():
     with pytest.raises(InputError, match="The network gave values that are not numbers"):
         predicted(Amplifier(np.nan))
+
+
+def test_nan_from_the_anatomy_network_does_not_pass_for_missing_anatomy():
+    network = AnatomyNetwork(AnatomyConfig(regions=2, widths=(1, 1, 1, 1)))
+    network.to_scores.bias.data.fill_(torch.nan)
+    brain = Pyramid({1: Volume(torch.ones(1, 4, 4, 4), Grid((4, 4, 4), np.eye(4)))})
+    with pytest.raises(InputError, match="not numbers"):
+        describe(network, brain, np.eye(4))

@@ -136,7 +136,8 @@ def test_noise_never_passes():
     noise = synthetic.like(np.random.default_rng(0).random(grid.GetSize()[::-1], np.float32), grid)
     report = cictm.register(FIXED, noise).report
     assert report["verdict"] == "fail"
-    assert "The moving scan was not recognised as a brain." in report["reasons"]
+    assert report["reason_codes"] == ["moving_not_a_brain"]
+    assert report["reasons"] == ["The moving scan was not recognised as a brain."]
 
 
 @pytest.mark.parametrize(

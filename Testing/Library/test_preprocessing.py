@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 
 import synthetic
 from cictm import InputError, resources
@@ -101,3 +102,15 @@ def test_the_templates_outline_stands_in_when_deepbet_finds_nothing(a_head_lying
     brain = prepared(head)
     assert brain.mask_source == "template"
     assert overlap_with_the_template(brain, turn) > 0.93
+
+
+def test_deepbet_is_not_loaded_by_path(monkeypatch):
+    """On Windows, torch cannot open a path with a user name such as José in it."""
+    load = torch.jit.load
+
+    def refuses_paths(file, **options):
+        assert hasattr(file, "read")
+        return load(file, **options)
+
+    monkeypatch.setattr(torch.jit, "load", refuses_paths)
+    assert next(mask._extractor.__wrapped__().model.parameters()).is_cpu

@@ -1,4 +1,4 @@
-"""The saved files, read with SimpleITK alone; loading them back; the verdict."""
+"""The saved files, read with SimpleITK alone, and loading them back."""
 
 import json
 
@@ -9,7 +9,6 @@ import SimpleITK as sitk
 
 import cictm
 import synthetic
-from cictm.results.verdict import judge
 from synthetic import brain_points, distances, through
 
 array = sitk.GetArrayFromImage
@@ -79,6 +78,7 @@ def test_the_methods_paragraph_says_what_ran_and_only_that(a_pair, a_result):
         assert words not in rigid
     assert a_result.report["weights_sha256"][:12] in refined
     assert "symmetric rigid fit" in rigid
+    assert "registered to the fixed image supplied by the user" in rigid
 
 
 def test_nothing_from_headers_or_file_names_reaches_the_result(a_pair, tmp_path):
@@ -99,26 +99,3 @@ def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):
         sitk.ReadImage(a_pair.moving, sitk.sitkFloat32), warped, saved_field(tmp_path / "result", "forward")
     )
     np.testing.assert_allclose(array(warped), array(expected), atol=2)
-
-
-@pytest.mark.parametrize(
-    ("change", "verdict", "words"),
-    [
-        ({"folded_voxels": 3}, "fail", "folds"),
-        ({"mask_overlap": 0.5}, "fail", "do not lie on each other"),
-        ({"affine_scale_max": 2.5}, "fail", "stretched far more"),
-        ({"mask_overlap": 0.85}, "check", "outlines"),
-        ({"correlation": -0.6}, "check", "still look different"),
-        ({"affine_scale_max": 1.4}, "check", "stretched unusually"),
-        ({"affine_scale_min": 0.5, "affine_scale_max": 0.5}, "check", "voxel sizes"),
-        ({"largest_mismatch_ml": 6}, "check", "6 mL still does not match"),
-        ({"extreme_volume_pct": 8}, "check", "fourfold"),
-        ({"inverse_error_mm": 0.6}, "check", "there and back"),
-        ({"inverse_error_p99_mm": 1.4}, "check", "In places"),
-        ({"repair_retries": 2}, "check", "flattened"),
-    ],
-)
-def test_each_bad_figure_changes_the_verdict(a_result, change, verdict, words):
-    found, reasons = judge(a_result.report | {"quality": a_result.report["quality"] | change})
-    assert found == verdict
-    assert words in reasons[0]

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from cictm.geometry.affines import affine, move, nearest_orthogonal
 
 FIELD_MARGIN_MM = 4
+_FARTHEST_MM = 160
 
 
 class XformCodes(NamedTuple):
@@ -49,7 +50,12 @@ class Grid:
 
     @staticmethod
     def around(points: np.ndarray, margin: float, spacing: float) -> Grid:
-        """A grid along the world's axes whose voxels cover [n, 3] world points and `margin` mm more."""
+        """A grid along the world's axes whose voxels cover [n, 3] world points and `margin` mm more.
+
+        Points far beyond any head are not covered, since a fit to what is no brain may scatter them without end.
+        """
+        middle = points.mean(axis=0)
+        points = points.clip(middle - _FARTHEST_MM, middle + _FARTHEST_MM)
         low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
         return Grid.centred((low + high) / 2, np.ceil((high - low) / spacing), spacing)
 

@@ -88,6 +88,11 @@ class Volume:
         """[n, 3]: the centres, in LPS mm, of the voxels whose first channel exceeds `above`."""
         return move(self.grid.matrix, np.argwhere(self.array > above)[:, ::-1])
 
+    def nearest_values(self, points: np.ndarray) -> np.ndarray:
+        """[n]: the first channel at the voxel that is nearest to each of [n, 3] points in LPS mm, however far."""
+        x, y, z = np.clip(np.rint(move(self.grid.inverse, points)), 0, self.grid.size - 1).astype(int).T
+        return self.array[z, y, x]
+
     def jacobians(self) -> Volume:
         """For a displacement field d, the three `kernels.jacobians` of x ↦ x + d(x) in world space."""
         return Volume(kernels.jacobians(self.blank(), self.data, self.grid.steps), self.grid)

@@ -22,7 +22,9 @@ from cictm.similarity import Pyramid
 _LEVELS = (Level(2, 12, sigma=0.5, force_sigma=1, rate=0.2), Level(1, 20, sigma=0.4, force_sigma=1, rate=0.15))
 _SETTLED = 0.001  # of a voxel
 _SKULL_MARGIN_CELLS = 2  # of 8 mm
-_SURELY_ONE_PERSON = 0.6  # the pattern, where `relate` asks for more because both may have been warped to a template
+_SURELY_ONE_PERSON = (
+    0.4  # the own pattern, where `relate` asks for more because both may have been warped to a template
+)
 
 
 class Matched(NamedTuple):
@@ -41,7 +43,7 @@ class Matched(NamedTuple):
     @property
     def comparable(self) -> bool:
         """False for what are plainly two people, between whom nothing is measured."""
-        return self.relation.same_person or self.relation.pattern > _SURELY_ONE_PERSON
+        return self.relation.same_person or self.relation.own_pattern > _SURELY_ONE_PERSON
 
 
 def match(

@@ -11,7 +11,7 @@ from cictm.devices import choose_device, on_device_or_cpu
 from cictm.errors import InputError
 from cictm.files.reading import Source, path_of
 from cictm.files.transforms import TransformSource, read_start
-from cictm.longitudinal import reporting, stripped
+from cictm.longitudinal import reporting
 from cictm.longitudinal.matching import match
 from cictm.longitudinal.meeting import Meeting
 from cictm.longitudinal.regions import read_labels
@@ -103,5 +103,5 @@ def compare(
 
 
 def _prepared(scan: Scan) -> tuple[Brain, Visit]:
-    brain = stripped.preprocessed(scan)
+    brain = scan.preprocessed()
     return brain, Visit.of(scan.image, brain)

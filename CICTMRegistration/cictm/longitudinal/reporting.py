@@ -13,7 +13,9 @@ from cictm.longitudinal.folder import FORMAT, KIND
 from cictm.longitudinal.matching import Matched
 from cictm.longitudinal.meeting import Meeting
 from cictm.longitudinal.regions import Regions, change_pct
+from cictm.relation import STIFFER_FOR_ONE_PERSON
 from cictm.results.computed import described, versions
+from cictm.results.reasons import verdict_of
 from cictm.results.verdict import NOTICE
 
 
@@ -29,6 +31,7 @@ def measure(
     findings = {
         "same_person": relation.same_person,
         "comparable": matched.comparable,
+        "mirrored": relation.mirrored,
         "contrasts_differ": relation.contrasts_differ,
         "reshaped": matched.field is not None,
         "quality": meeting.figures() | {name: round(value, 4) for name, value in fits.items()},
@@ -57,12 +60,10 @@ def measure(
         "regions": list(regions.changes(meeting)),
     }
     findings = figures | findings
-    reasons = failures or verdict.doubts(findings)
     return {
         "kind": KIND,
         "format": FORMAT,
-        "verdict": "fail" if failures else "check" if reasons else "pass",
-        "reasons": reasons,
+        **verdict_of(failures or verdict.doubts(findings)),
         "notes": [] if failures else list(verdict.notes(findings)),
         "notice": NOTICE,
         **findings,
@@ -78,7 +79,7 @@ def _methods(findings: dict[str, Any], meeting: Meeting) -> str:
         "The visits were made alike in shading, tone and sharpness.": not findings["contrasts_differ"],
         "The brains were aligned by a symmetric affine fit that maximised squared local correlation.": True,
         "Symmetric deformable optimisation of the same measure followed, at 2 and 1 mm "
-        f"(smoothness {settings['smoothness']:g}).": reshaped,
+        f"(effective smoothness {settings['smoothness'] * STIFFER_FOR_ONE_PERSON:g}).": reshaped,
         "Scanner drift was estimated by an affine fit of skull and scalp, and subtracted.": meeting.drift,
         "Change is 100·ln(after/before) of the Jacobian's integral over "
         f"{'brain tissue, thresholded in the mean of both visits' if meeting.in_t1 else 'both brain masks'}.": True,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cictm.geometry import Grid, Volume
-from cictm.network.base import Network, mixed_precision
+from cictm.network.base import Network, infer
 from cictm.network.config import BOX_CENTRE_LPS
 from cictm.similarity import Pyramid
 
@@ -109,9 +109,12 @@ def describe(network: AnatomyNetwork, brain: Pyramid, pose: np.ndarray, own_code
     voxels = (image > 0).nonzero()[:, 0]
     by_region = network.codes if own_codes is None else own_codes
     codes = (0 * image).repeat(by_region.shape[1], 1)  # NaN stays NaN
-    with torch.no_grad(), mixed_precision(image.device):
+
+    def expected_codes() -> Tensor:
         known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
-        for part in voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]:
-            logits = network.scores(known, part)[:, : network.config.regions]
-            codes[:, part] = (by_region.T @ logits.softmax(dim=1).T).float()
+        parts = voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]
+        logits = (network.scores(known, part)[:, : network.config.regions] for part in parts)
+        return torch.cat([by_region.T @ each.softmax(dim=1).T for each in logits], dim=1)
+
+    codes[:, voxels] = infer(expected_codes, image.device)
     return Volume(codes.view(-1, *GRID.shape), Grid(GRID.shape, pose @ GRID.matrix))

@@ -3,7 +3,6 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from cictm.geometry import Volume
 from cictm.geometry.affines import move
@@ -33,8 +32,7 @@ def fit_to_template(brain: Pyramid, points: np.ndarray, pose: Pose) -> tuple[flo
     """
     mni = template()
     covered = np.isfinite(brain.levels[4].on(mni.region, pose.matrix, extend=True).array).mean()
-    indices = move(mni.distance.grid.inverse @ np.linalg.inv(pose.matrix), points).T[::-1]
-    away = ndimage.map_coordinates(mni.distance.array, indices, order=0, mode="nearest")
+    away = mni.distance.nearest_values(move(np.linalg.inv(pose.matrix), points))
     return float(pose.score / max(covered, _LEAST_COVERED)), float(100 * np.mean(away > _STRAY_MM))
 
 

@@ -6,16 +6,35 @@ import numpy as np
 
 from cictm.errors import InputError
 from cictm.geometry import Grid, Volume
+from cictm.geometry.affines import move
 from cictm.preprocessing import intensity
 from cictm.preprocessing.appearance import Appearance, appearance
+from cictm.preprocessing.envelope import envelope_of
 from cictm.preprocessing.gaps import find_gaps
+from cictm.preprocessing.given_masks import binarised, outline_fit
 from cictm.preprocessing.mask import background_level, find_brain
 from cictm.preprocessing.pose import Pose, brain_pose, coarse_pose, header_pose
+from cictm.preprocessing.template import template
 from cictm.similarity import Pyramid
 
 _SMALLEST_BRAIN_MM3 = 4000
 _CROP_MARGIN_MM = 8
+_LARGEST_BOX_MM3 = 330**3  # a head with its neck and shoulders fits, and memory stays bounded
 _MOST_EXCLUDED = 0.75  # of the brain: more suggests a brain mask that was given as an exclusion mask
+
+
+@dataclass(frozen=True)
+class GivenMasks:
+    """What was noticed about the user's masks. A figure is None if there was no such mask, or nothing to judge it by.
+
+    `outline_fit` is that of the brain mask. `excluded_on_brain` is the share of the exclusion mask that lies on the
+    brain. `thresholded` names the masks that held probabilities, and `empty` those that held nothing.
+    """
+
+    outline_fit: float | None = None
+    excluded_on_brain: float | None = None
+    thresholded: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +48,9 @@ class Brain:
     pose: Pose
     appearance: Appearance
     excluded: Volume | None  # 0 or 1, on the mask's grid and within the mask
+    envelope: Volume  # the mask with its sulci and ventricles closed: 0 or 1, every 2 mm
+    given: GivenMasks
+    is_mni152: bool
     is_average: bool = False  # its file says so
 
     def without_surroundings(self) -> "Brain":
@@ -55,46 +77,77 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
 
     `mask` (non-zero is brain) and `exclude` (non-zero counts as missing) may be on any grid in its world.
     """
-    given, scan = scan, scan.coarsened(1)
-    excluded = None if exclude is None else _excluded(exclude, scan.grid, role)
-    background = background_level(scan)
+    original = scan
+    background = background_level(scan := scan.coarsened(1))
     scan = Volume.from_array(scan.array - np.float32(background), scan.grid)
-    start = coarse_pose(scan) if mask is None else None
-    if mask is None:
-        inside, source = find_brain(scan, start)
-    else:
-        inside, source = Volume.from_array(mask.array != 0, mask.grid).on(scan.grid).array > 0.5, "given"
+    given = {"mask": mask and binarised(mask, is_brain=True), "exclusion mask": exclude and binarised(exclude)}
+    mask, exclude = (each and each.volume for each in given.values())
+    excluded = None if exclude is None else _excluded(exclude, scan.grid, role)
+    scan_pose = coarse_pose(scan)
+    inside, source = find_brain(scan, scan_pose) if mask is None else (mask.on(scan.grid).array > 0.5, "given")
     if np.count_nonzero(inside) * scan.grid.voxel_volume < _SMALLEST_BRAIN_MM3:
         cause = "No brain was found in" if mask is None else "The given mask covers almost nothing of"
         raise InputError(f"{cause} the {role}.")
 
     grid, window = crop(scan.grid, inside, _CROP_MARGIN_MM)
+    if grid.size.prod() * grid.voxel_volume > _LARGEST_BOX_MM3:
+        sides = " x ".join(f"{side:.0f}" for side in grid.size * grid.spacing - 2 * _CROP_MARGIN_MM)
+        found = "No brain was found in the {}: what it shows" if mask is None else "The given mask of the {}"
+        raise InputError(f"{found.format(role)} measures {sides} mm, which is far more than a head.")
+    cropped = Volume.from_array(scan.array[window], grid)
     region = Volume.from_array(inside[window], grid)
     healthy = region if excluded is None else Volume.from_array(inside[window] & ~excluded[window], grid)
     if healthy is not region and healthy.array.sum() < (1 - _MOST_EXCLUDED) * region.array.sum():
         raise InputError(f"The exclusion mask covers most of the brain in the {role}; it must be 0 where to register.")
-    image = intensity.scaled(intensity.without_bias(Volume.from_array(scan.array[window], grid), healthy), healthy)
-    pyramid, points = Pyramid.of(image, inside[window]), region.on(grid.with_spacing(4)).points(above=0)
+    image = intensity.scaled(intensity.without_bias(cropped, healthy), healthy)
+    pyramid = Pyramid.of(image, inside[window])
     if excluded is not None:
         pyramid = pyramid.without(Volume.from_array(excluded[window], grid))
-    start = coarse_pose(image) if start is None else start
-    if start is not None and (gaps := find_gaps(region, start)):
-        pyramid = pyramid.without(gaps)
+    points = region.on(grid.with_spacing(4)).points(above=0)
+    envelope = envelope_of(region)
+    start = scan_pose if mask is None else coarse_pose(image)
+    if start is not None:
+        shown = region if source == "stripped" else Volume(region.data * (cropped.data.abs() > 0), grid)
+        if gaps := find_gaps(envelope if shown is region else envelope_of(shown), start, shown):
+            pyramid = pyramid.without(gaps)
     pose = Pose(header_pose(points), score=0.0) if start is None else brain_pose(pyramid, start)
-    looks = appearance(
-        given, scan.array[window][healthy.array > 0][::29] + background, background, pyramid, pose.matrix
+    samples = cropped.array[healthy.array > 0][::29] + background
+    noticed = GivenMasks(
+        outline_fit=outline_fit(scan, envelope, scan_pose) if mask and scan_pose is not None else None,
+        excluded_on_brain=exclude and _share_on_brain(exclude, envelope, pose.matrix),
+        thresholded=tuple(name for name, each in given.items() if each and each.thresholded),
+        empty=tuple(name for name, each in given.items() if each and not each.volume.array.any()),
     )
-    left_out = None if excluded is None else Volume(region.data - healthy.data, grid)
-    return Brain(pyramid, region, source, points, pose, looks, left_out)
+    return Brain(
+        pyramid=pyramid,
+        mask=region,
+        mask_source=source,
+        points=points,
+        pose=pose,
+        appearance=appearance(original, samples, background, pyramid, pose.matrix),
+        excluded=None if excluded is None else Volume(region.data - healthy.data, grid),
+        envelope=envelope,
+        given=noticed,
+        is_mni152=template().is_same_as(original),
+    )
 
 
 def _excluded(exclude: Volume, grid: Grid, role: str) -> np.ndarray:
-    """The voxels of `grid` that an exclusion mask touches, as a boolean [z, y, x] array."""
-    marked = Volume.from_array(exclude.array != 0, exclude.grid)
-    excluded = marked.coarsened(1).on(grid).array > 0.02
-    if marked.array.any() and not excluded.any():
+    """The voxels of `grid` that a 0-or-1 exclusion mask touches, as a boolean [z, y, x] array."""
+    excluded = exclude.coarsened(1).on(grid).array > 0.02
+    if exclude.array.any() and not excluded.any():
         raise InputError(f"The exclusion mask lies outside the {role}; was it drawn on another scan?")
     return excluded
+
+
+def _share_on_brain(exclude: Volume, envelope: Volume, pose: np.ndarray) -> float | None:
+    """Of a 0-or-1 mask: what lies in a brain's `envelope` or, as a cavity may, where the posed template has brain."""
+    points = exclude.coarsened(1).points(above=0.02)
+    if not len(points):
+        return None
+    in_envelope = envelope.nearest_values(points) > 0
+    in_template = template().distance.nearest_values(move(np.linalg.inv(pose), points)) < 2
+    return float(np.mean(in_envelope | in_template))
 
 
 def crop(grid: Grid, inside: np.ndarray, margin_mm: float) -> tuple[Grid, tuple[slice, ...]]:

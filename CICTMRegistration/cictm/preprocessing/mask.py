@@ -5,9 +5,11 @@ import threading
 import warnings
 from contextlib import nullcontext
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from cictm import threads
@@ -16,7 +18,9 @@ from cictm.geometry.affines import affine, move, nearest_orthogonal
 from cictm.preprocessing.template import template
 
 _FAINT = 0.01  # of bright tissue: anything less is background, or the ringing of an earlier resampling
-SCALP_MM = (8, 20)  # how far from the brain to look for scalp
+_SOLID = 0.15  # of bright tissue: anything less may be noise
+_LARGEST_BRAIN_MM3 = 2.5e6
+_SCALP_MM = (8, 20)  # how far from the brain to look for scalp
 _ONE_HEAD_AT_A_TIME = threading.Lock()  # deepbet takes a gigabyte, and with several threads it fills the cores
 
 
@@ -39,9 +43,13 @@ def find_brain(scan: Volume, pose: np.ndarray | None) -> tuple[np.ndarray, str]:
     values = np.abs(scan.on(distance.grid, pose).array)
     in_view = Volume.coverage(scan.grid).on(distance.grid, pose).array > 0
     bright = np.percentile(values[in_view & (distance.array == 0)], 90)
-    scalp = values[in_view & (distance.array >= SCALP_MM[0]) & (distance.array <= SCALP_MM[1])]
+    scalp = values[in_view & (distance.array >= _SCALP_MM[0]) & (distance.array <= _SCALP_MM[1])]
     if np.count_nonzero(scalp > _FAINT * bright) <= 0.2 * len(scalp):
         return _foreground(scan, bright), "stripped"
+    if np.count_nonzero(scalp > _SOLID * bright) <= 0.1 * len(scalp) and _has_noisy_background(scan):
+        solid = _outline_in_noise(scan, bright)
+        if np.count_nonzero(solid) * scan.grid.voxel_volume < _LARGEST_BRAIN_MM3:
+            return solid, "stripped"
     expected = distance.on(scan.grid, np.linalg.inv(pose), extend=True).array < 2
     found = _deepbet(scan, pose)
     if 2 * np.count_nonzero(found & expected) > 0.75 * (np.count_nonzero(found) + np.count_nonzero(expected)):
@@ -53,6 +61,19 @@ def _foreground(scan: Volume, bright: np.floating) -> np.ndarray:
     """What stands out from the background, with its holes filled, as a boolean [z, y, x] array."""
     outside, _ = ndimage.label(np.pad(np.abs(scan.array) <= _FAINT * bright, 1, constant_values=True))
     return outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0]
+
+
+def _has_noisy_background(scan: Volume) -> bool:
+    """Whether little of a scan is exactly at its background level of zero."""
+    return bool(np.mean(scan.array[::3, ::3, ::3] == 0) < 0.3)
+
+
+def _outline_in_noise(scan: Volume, bright: np.floating) -> np.ndarray:
+    """The largest piece that stands out from a background of noise, with its holes filled: boolean [z, y, x]."""
+    small = scan.coarsened(2)
+    pieces, _ = ndimage.label(small.array > _SOLID * bright)
+    largest = pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
+    return Volume.from_array(ndimage.binary_fill_holes(largest), small.grid).on(scan.grid).array > 0.5
 
 
 def _deepbet(scan: Volume, pose: np.ndarray) -> np.ndarray:
@@ -72,8 +93,12 @@ def _deepbet(scan: Volume, pose: np.ndarray) -> np.ndarray:
 
 @cache
 def _extractor() -> Any:
-    from deepbet import BrainExtraction  # slow to import, and stripped scans never need it
+    """deepbet with its two networks, read from open files: on Windows, torch cannot open a path that is not ASCII."""
+    from deepbet import BrainExtraction, utils  # slow to import, and stripped scans never need it
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*torch.jit.load")
-        return BrainExtraction(no_gpu=True)
+    extractor = BrainExtraction.__new__(BrainExtraction)  # its constructor takes only paths
+    for name in ("model", "bbox_model"):
+        with Path(utils.DATA_PATH, "models", f"{name}.pt").open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*torch.jit.load")  # deprecated, but deepbet ships no other form
+            setattr(extractor, name, torch.jit.load(file, map_location="cpu").eval())
+    return extractor

@@ -1,7 +1,7 @@
 """The bundled MNI152 brain, in the three forms that scans are posed against."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +9,7 @@ from scipy import ndimage
 from cictm import resources
 from cictm.files.reading import read_image
 from cictm.geometry import Grid, Volume
+from cictm.preprocessing.envelope import envelope_of
 from cictm.similarity import Pyramid
 
 
@@ -22,6 +23,23 @@ class Template:
     region: Grid  # the brain's bounding box, with a margin
     distance: Volume  # mm from the brain, zero inside it
     centroid: np.ndarray
+    image: Volume  # as its file holds it
+
+    @cached_property
+    def at_2_mm(self) -> Volume:
+        """The brain in [0, 1], as sharp as the 2 mm level of a scan."""
+        return Volume(self.image.data / self.image.data.max(), self.image.grid).coarsened(2)
+
+    @cached_property
+    def envelope(self) -> Volume:
+        """The brain's outline: 0 or 1, every 2 mm."""
+        return envelope_of(Volume.from_array(self.image.array > 0, self.image.grid))
+
+    def is_same_as(self, scan: Volume) -> bool:
+        """Whether a scan is this template, even if its voxels are stored in another order."""
+        if sorted(scan.grid.shape) != sorted(self.image.grid.shape):
+            return False
+        return np.allclose(scan.on(self.region).array, self.image.on(self.region).array, atol=0.5)
 
 
 @cache
@@ -40,7 +58,7 @@ def template() -> Template:
         head[spacing] = _with_scalp(level, away, spacing)
         interior[spacing] = Volume.from_array(np.where(away > spacing / 8, np.nan, level.array), level.grid)
     region = Grid.around(points, margin=8, spacing=4)
-    return Template(brain, Pyramid(head), Pyramid(interior), region, distance, points.mean(axis=0))
+    return Template(brain, Pyramid(head), Pyramid(interior), region, distance, points.mean(axis=0), image)
 
 
 def _with_scalp(brain: Volume, away: np.ndarray, spacing: int) -> Volume:

@@ -44,7 +44,7 @@ def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_l
         _relax(field, onset)
         fine = field.on(field.grid.with_spacing(1), extend=True)  # as the refinement saw it between its cells
         residuals = [
-            across(fine, sign, to_scan, lattice.covering(move(to_scan, fine.grid.corners), margin=1))
+            across(fine, sign, to_scan, residual_lattice(fine.grid, to_scan, lattice))
             for sign, to_scan, lattice in zip((1, -1), frames, (fixed_lattice, moving_lattice), strict=True)
         ]
         jacobians = [residual.jacobians() for residual in residuals]
@@ -55,6 +55,11 @@ def both_directions(field: Volume, frames: Frames, fixed_lattice: Grid, moving_l
     forward, inverse = (residual.to("cpu") for residual in residuals)
     transforms = TransformPair(Transform(frames.affine, forward), Transform(np.linalg.inv(frames.affine), inverse))
     return Solved(transforms, tuple(each.to("cpu") for each in jacobians), repairs, _ONSETS.index(onset))
+
+
+def residual_lattice(region: Grid, to_scan: np.ndarray, lattice: Grid) -> Grid:
+    """The window of a `lattice` in a scan's world that holds a halfway `region`, which `to_scan` (4×4) takes there."""
+    return lattice.covering(move(to_scan, region.corners), margin=1)
 
 
 def _tapered(field: Volume) -> Volume:

@@ -21,6 +21,7 @@ from cictm.preprocessing import Brain
 from cictm.preprocessing.appearance import fit_to_template
 from cictm.results import quality, verdict
 from cictm.results.difference import difference
+from cictm.results.reasons import verdict_of
 from cictm.results.review import Review
 
 
@@ -68,19 +69,19 @@ class Computed:
         findings = {
             "same_person": relation.same_person,
             "contrasts_differ": relation.contrasts_differ,
+            "mirrored": relation.mirrored,
             "reshaped": alignment.reshaped,
+            "too_large": alignment.too_large,
             "affine_log_volume": log_volume(alignment.frames.affine),
             "quality": figures
-            | {name: round(getattr(relation, name), 3) for name in ("pattern", "polarity", "drift_mm")},
+            | {name: round(getattr(relation, name), 3) for name in ("pattern", "own_pattern", "polarity", "drift_mm")},
             "fixed": described(fixed),
             "moving": described(moving),
             "settings": self.record["settings"],
         }
-        judged, reasons = verdict.judge(findings)
         return {
             "format": FORMAT,
-            "verdict": judged,
-            "reasons": reasons,
+            **verdict_of(verdict.judge(findings)),
             "notes": list(verdict.notes(findings)),
             "notice": verdict.NOTICE,
             **findings,
@@ -128,4 +129,8 @@ def described(brain: Brain) -> dict[str, Any]:
         "stray_pct": round(stray, 1),
         "looks_like": brain.appearance.kind,
         "like_t1": round(brain.appearance.like_t1, 3),
+        "mask_fit": brain.given.outline_fit and round(brain.given.outline_fit, 3),
+        "excluded_on_brain": brain.given.excluded_on_brain and round(brain.given.excluded_on_brain, 3),
+        "thresholded_masks": list(brain.given.thresholded),
+        "empty_masks": list(brain.given.empty),
     }

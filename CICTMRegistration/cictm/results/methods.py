@@ -9,6 +9,7 @@ import cictm
 from cictm import resources
 from cictm.alignment import Alignment
 from cictm.network import NetworkConfig, Weights, bundled_anatomy
+from cictm.preprocessing import Brain
 from cictm.settings import Settings
 
 PAPER = "Cycle Inverse-Consistent TransMorph (arXiv 2603.21760)"
@@ -25,7 +26,7 @@ def of_registration(settings: Settings, weights: Weights | None, alignment: Alig
     """The paragraph in a registration's report. `weights` are None unless the network ran."""
     rigid = settings.method == "rigid" or np.array_equal(alignment.frames.affine, np.asarray(alignment.rigid))
     sentences = [
-        f"Scans were registered with CICTM {cictm.__version__}.",
+        f"{_target_and_source(*alignment.brains)} with CICTM {cictm.__version__}.",
         of_preprocessing(brain.mask_source for brain in alignment.brains),
         f"The pair was aligned by a symmetric {'rigid' if rigid else 'affine'} fit that "
         "maximised squared local correlation.",
@@ -51,12 +52,26 @@ def of_registration(settings: Settings, weights: Weights | None, alignment: Alig
     return " ".join(sentences)
 
 
+def _target_and_source(fixed: Brain, moving: Brain) -> str:
+    """The start of a sentence on what was registered to what. It names no file."""
+
+    def named(brain: Brain, role: str) -> str:
+        if brain.is_mni152:
+            return f"the {resources.TEMPLATE_NAME} template"
+        if brain.is_average:
+            return "a study-specific template"
+        return f"the {role} image supplied by the user"
+
+    source = named(moving, "moving")
+    return f"{source[0].upper()}{source[1:]} was registered to {named(fixed, 'fixed')}"
+
+
 def of_preprocessing(mask_sources: Iterable[str]) -> str:
     """One sentence on what is done to each scan alone."""
     masks = " or ".join(_MASKS[source] for source in sorted(set(mask_sources)))
     return (
         f"Each scan was restricted to a brain mask ({masks}), bias-corrected with N4, scaled to [0, 1] with its "
-        f"extreme intensities clipped, and aligned affinely to the {resources.TEMPLATE_NAME} template."
+        f"extreme intensities clipped, and, as a starting point only, aligned affinely to {resources.TEMPLATE_NAME}."
     )
 
 

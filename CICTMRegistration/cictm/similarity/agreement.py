@@ -9,16 +9,19 @@ from cictm.geometry import Volume
 
 _DETAIL_MM, _WINDOW_MM = 3, 4
 _FEWEST_VOXELS = 2000
+_VARIANCE_FLOOR = 1e-5
 
 
 class Agreement(NamedTuple):
     """From the local correlation c of the two images' fine detail, away from the brains' edges.
 
     `pattern` is the median of c². Each person's cortex folds in its own way, which no affine can imitate.
+    `own_pattern` is the same for the partial correlation given the template, whose folds all normalised brains share.
     `polarity` runs from 1, if bright always goes with bright, to −1.
     """
 
     pattern: float
+    own_pattern: float
     polarity: float
 
 
@@ -27,15 +30,21 @@ def interior(mask: Volume) -> np.ndarray:
     return mask.blurred(3).array > 0.95
 
 
-def agreement(first: Volume, second: Volume, inside: np.ndarray) -> Agreement:
-    """For two images in [0, 1] on one grid of about 2 mm, with NaN where missing, and where both are brain."""
+def agreement(first: Volume, second: Volume, template: Volume, inside: np.ndarray) -> Agreement:
+    """For three images in [0, 1] on one grid of about 2 mm, with NaN where missing, and where both scans are brain."""
     present = np.isfinite(first.array + second.array)
     inside = interior(Volume.from_array(inside & present, first.grid))
     if np.count_nonzero(inside) < _FEWEST_VOXELS:
-        return Agreement(0.0, 1.0)
-    both = Volume(torch.cat([first.data, second.data]).nan_to_num(), first.grid)
-    a, b = both.data - both.blurred(_DETAIL_MM).data
-    aa, bb, ab = Volume(torch.stack([a * a, b * b, a * b]), first.grid).blurred(_WINDOW_MM).data.numpy()[:, inside]
-    local = ab / np.sqrt((aa + 1e-5) * (bb + 1e-5))
-    squares = np.square(local)
-    return Agreement(float(np.median(squares)), float((np.sign(local) * squares).sum() / (squares.sum() + 1e-9)))
+        return Agreement(pattern=0.0, own_pattern=0.0, polarity=1.0)
+    images = Volume(torch.cat([first.data, second.data, template.data]).nan_to_num(), first.grid)
+    a, b, t = images.data - images.blurred(_DETAIL_MM).data
+    products = Volume(torch.stack([a * a, b * b, t * t, a * b, a * t, b * t]), first.grid)
+    aa, bb, tt, ab, at, bt = products.blurred(_WINDOW_MM).data.flatten(1).numpy()[:, np.flatnonzero(inside)[::3]]
+    aa, bb, tt = (variance + _VARIANCE_FLOOR for variance in (aa, bb, tt))
+    squares = ab**2 / (aa * bb)
+    partial_squares = (ab - at * bt / tt) ** 2 / ((aa - at**2 / tt) * (bb - bt**2 / tt))
+    return Agreement(
+        pattern=float(np.median(squares)),
+        own_pattern=float(np.median(partial_squares)),
+        polarity=float((np.sign(ab) * squares).sum() / (squares.sum() + 1e-9)),
+    )

@@ -12,7 +12,7 @@ from cictm.geometry import Grid, Volume
 
 SPACINGS_MM = (1, 2, 4, 8)
 # Less tissue than this on a face of the grid is a tight crop or the brain stem, not a cut.
-_CUT_AREA_MM2 = 1500
+CUT_AREA_MM2 = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Pyramid:
             (axis, end)
             for axis in range(3)
             for end in (0, -1)
-            if np.moveaxis(tissue, axis, 0)[end].sum() * face_areas[axis] > _CUT_AREA_MM2
+            if np.moveaxis(tissue, axis, 0)[end].sum() * face_areas[axis] > CUT_AREA_MM2
         ]
         levels = {}
         for spacing in SPACINGS_MM[SPACINGS_MM.index(finest) :]:

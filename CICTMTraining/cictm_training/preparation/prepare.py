@@ -19,8 +19,10 @@ from cictm.files import outputs
 from cictm.files.paths import as_path
 from cictm.files.reading import read_image
 from cictm.geometry import Volume
+from cictm.labels import restore_labels
 from cictm.listing import Entry, read_cohort
 from cictm.preprocessing import Brain, preprocess
+from cictm.preprocessing.appearance import fit_to_template
 from cictm.results.verdict import BRAINLIKE
 from cictm_training.pictures.cohort import draw_cohort
 from cictm_training.preparation import cache
@@ -120,6 +122,8 @@ def _prepare_one(entry: Entry, image: Volume, folder: Path, locks: dict[str, thr
         read_image(path, role, is_mask=True) if path else None
         for path, role in ((entry.labels, "label map"), (entry.mask, "mask"), (entry.exclude, "exclusion mask"))
     )
+    if labels is not None:
+        labels = Volume.from_array(restore_labels(labels.array), labels.grid)
     key = f"{cache.key_of(image)}-{cache.key_of(labels, mask, exclude)[:8]}"
     with locks[key]:
         if not cache.is_whole(path := scan_file(folder, key)):
@@ -130,8 +134,11 @@ def _prepare_one(entry: Entry, image: Volume, folder: Path, locks: dict[str, thr
 
 
 def _check(brain: Brain, labels: Volume | None) -> None:
-    if brain.pose.score < BRAINLIKE:
+    match, _ = fit_to_template(brain.pyramid, brain.points, brain.pose)
+    if match < BRAINLIKE:
         raise InputError("The scan was not recognised as a brain.")
+    if brain.appearance.kind != "t1":
+        raise InputError("The scan does not look like a T1-weighted MRI scan.")
     if brain.mask_source == "template":
         raise InputError("The brain's outline could not be found; give one in the column mask.")
     if labels is None:
