@@ -19,7 +19,7 @@ _FACETS_TRIED = 12
 _SECTION_PIXEL_MM = 2
 _SECTION_PIXELS = 160
 # The cross-section just under a flat face, as a share of that four times as deep. Under a dome it is a quarter.
-_FLAT = 0.55
+_FLAT = 0.57
 
 
 def find_gaps(envelope: Volume, pose: np.ndarray, tissue: Volume) -> Volume | None:
@@ -57,8 +57,9 @@ def _beyond_flat_cuts(tissue: Volume) -> np.ndarray:
         if (grid.corners @ normal + offset).max() < thickness:  # a face of the grid, which `Pyramid` sees to
             continue
         depth = max(2.0, thickness)
-        shallow = _section_mm2(tissue, normal, offset + depth)
-        if shallow > CUT_AREA_MM2 and shallow > _FLAT * _section_mm2(tissue, normal, offset + 4 * depth):
+        surface = offset - thickness / 2  # the hull runs through the centres of the outermost voxels
+        shallow = _section_mm2(tissue, normal, surface + depth)
+        if shallow > CUT_AREA_MM2 and shallow > _FLAT * _section_mm2(tissue, normal, surface + 4 * depth):
             a, b, c, d = (np.append(normal, offset) @ grid.matrix).astype(np.float32)
             beyond |= (
                 a * x + b * y > -0.9 * thickness - d - c * z
