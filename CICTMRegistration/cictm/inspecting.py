@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,7 @@ def inspect(
         maps = {
             "log_jacobian": (review.log_jacobian(grid).array, grid),
             "displacement": (review.displacement(grid).array, grid),
-            "folds": (folds, vectors.grid),
+            "folds": (folds, replace(vectors.grid, codes=grid.codes)),
         }
     tested = {"size": vectors.grid.size.tolist(), "spacing_mm": vectors.grid.spacing.round(4).tolist()}
     report = {"format": FORMAT, "kind": KIND, **report, "tested_grid": tested, "versions": {"cictm": cictm.__version__}}

@@ -10,6 +10,7 @@ import synthetic
 from cictm import InputError
 from cictm.files import itk
 from cictm.files.mappings import read_mapping
+from cictm.files.segmentations import read_segmentation
 from cictm.files.transforms import read_start
 from cictm.files.writing import read_written
 from cictm.geometry.affines import move
@@ -104,6 +105,15 @@ def test_a_field_whose_vectors_are_absent_never_reaches_itk(tmp_path, monkeypatc
     monkeypatch.setattr(sitk.ImageFileReader, "Execute", lambda *_: pytest.fail("ITK would take the memory"))
     with pytest.raises(InputError, match="cut short"):
         read_mapping(path)
+
+
+def test_a_segmentation_whose_voxels_are_absent_never_reaches_itk(tmp_path, monkeypatch):
+    sitk.WriteImage(sitk.Compose([SCAN > 0] * 2), path := tmp_path / "a.seg.nrrd", useCompression=True)
+    assert read_segmentation(path)[0].shape == (10, 12, 14, 2)
+    path.write_bytes(path.read_bytes().replace(b"14 12 10", b"14 12 90"))
+    monkeypatch.setattr(sitk.ImageFileReader, "Execute", lambda *_: pytest.fail("ITK would take the memory"))
+    with pytest.raises(InputError, match="cut short"):
+        read_segmentation(path)
 
 
 def test_a_field_is_the_same_in_every_form_of_nifti(tmp_path):

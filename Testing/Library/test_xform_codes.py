@@ -10,7 +10,9 @@ from cictm.files import itk
 from cictm.files.nifti import AVERAGE
 from cictm.files.reading import read_grid, read_voxels
 from cictm.files.writing import write_image
+from cictm.geometry import Volume
 from cictm.geometry.affines import RAS_TO_LPS
+from cictm.voxelwise.smoothing import Smoother
 from small_scans import SCAN, VOXELS
 
 
@@ -58,5 +60,13 @@ def test_a_results_images_keep_the_codes_of_their_own_scan(tmp_path):
         found = {path.name.partition(".")[0]: codes_in(path) for path in folder.glob("*.nii.gz")}
         assert (found.pop("inverse"), found.pop("moving_mask")) == ((3, 3), (3, 3))
         assert set(found.values()) == {(4, 4)}
-    cictm.apply(tmp_path / "again", SCAN, tmp_path / "applied.nii")
+    cictm.apply(tmp_path / "again", scans[1], tmp_path / "applied.nii")
     assert codes_in(tmp_path / "applied.nii") == (4, 4)
+    cictm.inspect(sitk.AffineTransform(3), scans[0], tmp_path / "inspection")
+    assert {codes_in(path) for path in (tmp_path / "inspection").glob("*.nii.gz")} == {(4, 4)}
+
+
+def test_the_maps_of_morphometry_keep_the_codes_of_the_fixed_brain(tmp_path):
+    grid = read_grid("mni152", "scan").with_spacing(9)
+    smoother = Smoother(Volume.from_array(np.ones(grid.shape), grid), fwhm=20, voxel_size=18)
+    assert codes_in(written_on(smoother.grid, tmp_path / "t.nii")) == (4, 4)

@@ -20,6 +20,7 @@ from cictm.applying.way import Way, within
 from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.files import frames, itk, markups, points, segmentations
+from cictm.files.in_memory import is_image
 from cictm.files.paths import as_path
 from cictm.files.reading import Source, path_of, read_voxels
 from cictm.files.whole import check_output, whole_file
@@ -85,7 +86,7 @@ def apply(
     """
     with thread_owner.limited_to(threads):
         way = Way(registration, inverse=inverse)
-        path = path_of(input) if isinstance(input, str | os.PathLike) else None
+        path = path_of(input)
         point_suffixes = _point_suffixes(input, path)
         _check_options(frame, fill, are_points=bool(point_suffixes))
         target = None if output is None else as_path(output)
@@ -116,7 +117,7 @@ def apply(
 def _point_suffixes(input: Carriable, path: Path | None) -> tuple[str, ...]:
     """What the output's name may end in, if the input is points; nothing if it is an image."""
     if path is None:
-        return () if isinstance(input, sitk.Image) else (".csv",)
+        return () if is_image(input) else (".csv",)
     return next((suffixes for suffixes in _POINT_SUFFIXES if path.suffix.lower() in suffixes), ())
 
 

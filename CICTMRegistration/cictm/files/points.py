@@ -49,7 +49,7 @@ def from_array(given: ArrayLike, frame: str = "LPS") -> Points:
     except (TypeError, ValueError):
         points = np.empty(0)
     if points.shape[1:] != (3,) or not (np.abs(points) <= FARTHEST_MM).all():
-        raise InputError(f"The input must be a path, a SimpleITK image, or an n x 3 array of positions in {frame} mm.")
+        raise InputError(f"The input must be a path, an image, or an n x 3 array of positions in {frame} mm.")
 
     def text(moved: np.ndarray) -> str:
         return tables.table_text([list(frame.lower()), *map(as_cells, moved * SIGNS[frame])], ",")

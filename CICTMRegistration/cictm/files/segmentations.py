@@ -7,8 +7,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from cictm.errors import InputError
-from cictm.files import itk
+from cictm.files import itk, text_headers
 from cictm.files.paths import plainly_named
+from cictm.files.stored import DAMAGE
 from cictm.geometry import Grid
 
 SUFFIX = ".seg.nrrd"
@@ -29,8 +30,10 @@ def read_segmentation(path: Path) -> tuple[np.ndarray, Grid, dict[str, str]]:
             reader.ReadImageInformation()
             values = np.prod(reader.GetSize(), dtype=float) * reader.GetNumberOfComponents()
             usable = reader.GetDimension() == 3 and reader.HasMetaDataKey("NRRD_space") and values <= MOST_VALUES
+            if usable:
+                text_headers.check_whole(path)
             image = reader.Execute() if usable else None
-    except (RuntimeError, ValueError):
+    except (*DAMAGE, RuntimeError):
         raise InputError(f"{subject} cannot be read: it is damaged or cut short.") from None
     if image is None or not (grid := itk.grid_of(image)).voxel_volume > 0 or not np.isfinite(grid.matrix).all():
         raise InputError(

@@ -1,7 +1,7 @@
 """The space halfway between two visits' worlds, and what each visit looks like there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from cictm.geometry import Frames, Grid, Transform, Volume
 from cictm.geometry.affines import affine, log_volume, move
+from cictm.geometry.grid import ALIGNED
 from cictm.linear import rigid_at
 from cictm.longitudinal.matching import Matched
 from cictm.preprocessing import Brain
@@ -50,7 +51,9 @@ class Meeting:
         back = np.linalg.inv(half)
         placed = (half @ fitted.to_fixed + back @ fitted.to_moving) / 2  # from the space of the fit to the halfway one
         points = np.concatenate([move(half, brains[0].points), move(back, brains[1].points)])
-        grid, unplaced = Grid.around(points, _MARGIN_MM, 1), np.linalg.inv(placed)
+        before, after = (brain.mask.grid.codes for brain in brains)
+        grid = replace(Grid.around(points, _MARGIN_MM, 1), codes=before if before == after else ALIGNED)
+        unplaced = np.linalg.inv(placed)
 
         field = Transform.linear(placed).residual
         if matched.field is not None:
