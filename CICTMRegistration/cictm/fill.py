@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from cictm.errors import InputError
+
 _DARK = 0.1  # of the image's bright end
 _BRIGHT_PERCENTILE = 99
 
@@ -18,6 +20,16 @@ def default_fill(voxels: np.ndarray, *, is_label_map: bool) -> float:
         return min(float(np.percentile(background, 50, method="lower")), 0)
     bright = np.percentile(voxels[::2, ::2, ::2], _BRIGHT_PERCENTILE)
     return 0 if np.median(np.abs(background)) <= _DARK * max(bright, 0) else np.nan
+
+
+def check_fill(fill: float, dtype: np.dtype) -> None:
+    """Refuse a value that the output's type cannot hold."""
+    if dtype.kind == "f":
+        fits = np.isnan(fill) or abs(fill) <= np.finfo(dtype).max
+    else:
+        fits = np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill % 1 == 0
+    if not fits:
+        raise InputError(f"The output holds {dtype.name}, which has no value {fill:g}; choose another --fill.")
 
 
 def _edge_voxels(voxels: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from cictm.belonging import MOST_OUTSIDE, NEAR_BRAIN_MM
 from cictm.errors import InputError
 from cictm.files import segmentations
 from cictm.files.reading import Source, path_of, read_voxels
@@ -15,8 +16,6 @@ from cictm.geometry.affines import move
 from cictm.labels import looks_like_labels, restore_labels
 
 POINTS_AT_ONCE = 2**20
-NEAR_BRAIN_MM = 4  # brain masks differ by this much
-MOST_OUTSIDE = 0.02  # share of the labelled volume
 
 
 class LabelMap:

@@ -125,9 +125,10 @@ def test_the_stages_of_the_job_that_compiles_say_so_and_later_ones_do_not(run, m
     assert "Making the maps" in [message.get("stage") for message in run()]
 
 
-def test_a_study_template_is_known_by_its_file_and_in_a_saved_scene(desktop, module, reopen, tmp_path):
-    from CICTMRegistrationLib.Scene import Inputs
-
+def test_a_study_template_is_known_by_its_file_and_in_a_saved_scene(
+    desktop, module, script, register, given, reopen, tmp_path
+):
+    script()
     for role, intent in (("fixed", nifti.AVERAGE), ("moving", "another intent")):
         path = tmp_path / f"{role} é.nii.gz"
         image = nibabel.Nifti1Image(
@@ -137,10 +138,11 @@ def test_a_study_template_is_known_by_its_file_and_in_a_saved_scene(desktop, mod
         nibabel.save(image, path)
         module.pick(role, desktop.load(path).GetName())
         path.unlink()
-    settings = desktop.widgets["CICTMRegistration"].panel.settings
-    assert Inputs.studyTemplatesOf(settings.choices()) == ["fixed"]
+    register()
+    assert given()["averages"] == ["fixed"]
     reopen()
-    assert Inputs.studyTemplatesOf(settings.choices()) == ["fixed"]
+    register()
+    assert given()["averages"] == ["fixed"]
 
 
 def test_a_study_template_reaches_the_library_with_its_mark(run, monkeypatch):

@@ -49,7 +49,8 @@ def _onThePair(
         images = _write(scans, folder)
         images |= _write((yield from Inputs.masksOf(choices, scans)), folder)
         yield Progress(_("Starting"), 0.02)
-        answer = yield from worker.run({"kind": kind, "images": images, "options": options})
+        job = {"kind": kind, "images": images, "options": options, "averages": Inputs.studyTemplatesOf(choices)}
+        answer = yield from worker.run(job)
         made = yield from _read(answer, folder)
     return made, answer, scans
 

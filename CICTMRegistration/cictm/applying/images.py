@@ -6,12 +6,13 @@ from itertools import product
 import numpy as np
 import torch
 
-from cictm.applying import direction, missing
+from cictm.applying import direction
 from cictm.applying.way import Way, within
+from cictm.belonging import MOST_OUTSIDE, Lattice, fits_target_better
 from cictm.errors import InputError
+from cictm.fill import check_fill, default_fill
 from cictm.geometry import Grid, Transform, Volume
 from cictm.geometry.affines import affine, move
-from cictm.labelmaps import MOST_OUTSIDE
 from cictm.labels import looks_like_labels, restore_labels
 
 _VOXELS_PER_SLAB = 2**20
@@ -25,7 +26,7 @@ def carry_image(
 
     Labels keep their values and type; anything else has one layer, and is interpolated as float32. With `labels` None,
     the voxels decide. Voxels that are not finite, and what lies beyond `grid`, are missing: they become `fill`, which
-    by default is `missing.default_fill`.
+    by default is `default_fill`.
     """
     has_patches = looks_like_labels(layers[..., 0])
     as_labels = has_patches if labels is None else labels
@@ -37,11 +38,12 @@ def carry_image(
         raise InputError(
             f"The input lies wholly outside the {way.source} scan. Does it belong to the {way.target} one?"
         )
-    notices = [direction.doubt(way)] if direction.fits_target_better(grid, points, way) else []
+    is_misdirected = fits_target_better(Lattice(grid.shape, grid.matrix), points, way.source_brain, way.target_brain)
+    notices = [direction.doubt(way)] if is_misdirected else []
     if fill is None:
         is_integer = layers.dtype.kind != "f"
-        fill = missing.default_fill(layers[..., 0], is_label_map=as_labels and (has_patches or is_integer))
-    missing.check_fill(fill, layers.dtype if as_labels else np.dtype(np.float32))
+        fill = default_fill(layers[..., 0], is_label_map=as_labels and (has_patches or is_integer))
+    check_fill(fill, layers.dtype if as_labels else np.dtype(np.float32))
     if as_labels:
         if not present.all():
             layers = np.where(present, layers, layers.dtype.type(fill))
@@ -110,7 +112,7 @@ def _sample_of(marked: np.ndarray, grid: Grid) -> np.ndarray:
 
 def _what_is_not_covered(grid: Grid, way: Way) -> Iterator[str]:
     """The share of the target's brain in which a 0 is no measurement."""
-    uncovered = ~within(grid, way.backwards(_sample_of(*way.target_brain)))
+    uncovered = ~within(grid, way.backwards(_sample_of(way.target_brain.voxels, way.target_grid)))
     if uncovered.sum() > MOST_OUTSIDE * len(uncovered):
         yield f"{_share(uncovered)} of the {way.target} brain lies beyond the input, and is 0; --fill nan marks that."
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import ndimage
 
+from cictm.belonging import ScanMask
 from cictm.errors import InputError
 from cictm.files import folder as result_folder
 from cictm.files import itk
@@ -18,7 +19,6 @@ from cictm.files.reading import read_voxels
 from cictm.files.writing import read_written, written_grid
 from cictm.geometry import Grid, Transform
 from cictm.geometry.affines import move
-from cictm.labelmaps import NEAR_BRAIN_MM
 from cictm.results import Registration
 
 _LANDING_ROUNDS = 12
@@ -128,33 +128,14 @@ class Way:
         return _through(self.pulling, points)
 
     @cached_property
-    def source_brain(self) -> "BrainMask":
+    def source_brain(self) -> ScanMask:
         """What was registered of the source scan."""
-        return BrainMask(self.result.mask(self.source), self.source_grid)
+        return ScanMask(self.result.mask(self.source), self.source_grid.matrix)
 
     @cached_property
-    def target_brain(self) -> "BrainMask":
+    def target_brain(self) -> ScanMask:
         """What was registered of the target scan."""
-        return BrainMask(self.result.mask(self.target), self.target_grid)
-
-
-class BrainMask(NamedTuple):
-    """[z, y, x] `voxels` on `grid` (LPS mm), which are not 0 in the brain."""
-
-    voxels: np.ndarray
-    grid: Grid
-
-    def holds(self, points: np.ndarray) -> np.ndarray:
-        """Which of [n, 3] points in LPS mm lie in the brain."""
-        inside = within(self.grid, points)
-        x, y, z = np.floor(move(self.grid.inverse, points[inside]) + 0.5).astype(int).T
-        inside[inside] = self.voxels[z, y, x] > 0
-        return inside
-
-    def is_near(self, points: np.ndarray) -> np.ndarray:
-        """Which of them lie in it, or no farther from it than two programs' brain masks differ."""
-        steps = NEAR_BRAIN_MM * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])
-        return np.asarray(np.any([self.holds(points + step) for step in steps], axis=0))
+        return ScanMask(self.result.mask(self.target), self.target_grid.matrix)
 
 
 def within(grid: Grid, points: np.ndarray) -> np.ndarray:
