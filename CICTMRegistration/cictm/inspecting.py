@@ -22,6 +22,7 @@ from cictm.files.writing import write_image
 from cictm.geometry import Grid, Volume
 from cictm.inspection import inspect_scans
 from cictm.preprocessing import Scan
+from cictm.results.reasons import Reason
 from cictm.results.review import Review
 from cictm.sampling import fold_test_lattice
 
@@ -71,7 +72,7 @@ def inspect(
 
     Args:
         transform: From fixed to moving points in LPS mm: a SimpleITK transform, an image of displacements, or a file.
-        fixed: The scan that it was made for, as a path or a SimpleITK image.
+        fixed: The scan that it was made for, as a path or a SimpleITK, nibabel or ANTs image.
         output: A folder to write the maps and the report to.
         moving: The other scan, to list where the two still differ.
         fixed_mask: The brain (non-zero) in the fixed scan's world, on any grid, instead of finding it.
@@ -91,8 +92,9 @@ def inspect(
         grid = fixed_scan.image.grid.without_shear()
         vectors = mapping if isinstance(mapping, Volume) else _sampled(mapping, grid)
         review, report = inspect_scans(vectors, fixed_scan, moving_scan)
-        if mapping is vectors:
-            report["reasons"] += _uncovered(review, vectors.grid)
+        if mapping is vectors and (reason := _uncovered(review, vectors.grid)):
+            report["reasons"].append(reason.text)
+            report["reason_codes"].append(reason.code)
         folds = review.folds.array.astype(np.uint8) if review.folds else np.zeros(vectors.grid.shape, np.uint8)
         maps = {
             "log_jacobian": (review.log_jacobian(grid).array, grid),
@@ -128,7 +130,7 @@ def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
     return field_of(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
 
 
-def _uncovered(review: Review, tested: Grid) -> list[str]:
+def _uncovered(review: Review, tested: Grid) -> Reason | None:
     """A field that misses the brain would otherwise show no folds in it."""
     covered = (Volume.coverage(tested).on(review.grid).array[review.in_fixed] > 0.5).mean()
     if covered < _LEAST_COVERED:
@@ -137,5 +139,6 @@ def _uncovered(review: Review, tested: Grid) -> list[str]:
             "give the scan that it was made for, or a mask of the part to test."
         )
     if covered < 0.99:
-        return [f"The field covers only {int(100 * covered)} % of the brain; the rest was not tested."]
-    return []
+        text = f"The field covers only {int(100 * covered)} % of the brain; the rest was not tested."
+        return Reason("partly_tested", text)
+    return None

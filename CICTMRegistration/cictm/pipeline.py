@@ -40,7 +40,7 @@ def register(
     """Align the `moving` brain scan to the `fixed` one.
 
     Args:
-        fixed: A path, a SimpleITK image or "mni152", on any grid. Results are on this scan's grid.
+        fixed: A path, a SimpleITK, nibabel or ANTs image, or "mni152". Results are on this scan's grid.
         moving: The same for the scan that is warped.
         method: "refined" (network, then refinement), "network", "affine" or "rigid".
         smoothness: Of the refinement, from 0.25 to 10; larger is smoother.

@@ -36,7 +36,7 @@ def colin(head):
 
 @pytest.fixture(scope="module")
 def people(colin):
-    """One has Colin's left hemisphere twice and the other his right, so their gyri differ. The second is also warped."""
+    """One has Colin's left hemisphere twice and the other his right, so their gyri differ. One is also warped."""
     on_left = world_points(colin)[..., 0] > 0
     mirrored = array(sitk.Resample(colin, MIRROR))
     first, second = (like(np.where(side, array(colin), mirrored), colin) for side in (on_left, ~on_left))

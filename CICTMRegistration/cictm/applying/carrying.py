@@ -70,7 +70,7 @@ def apply(
 
     Args:
         registration: A result, or its folder.
-        input: An image (a path or a SimpleITK image) on any grid in the moving scan's world, a file of points, or
+        input: An image (a path, or one in memory) on any grid in the moving scan's world, a file of points, or
             [n, 3] points in mm.
         output: A file to write as well, of the same kind as the input.
         labels: Whether an image is a label map, whose values are never blended. By default its voxels decide.

@@ -42,7 +42,7 @@ def change(
     """Measure how one person's brain has changed in volume between two scans, which are treated alike.
 
     Args:
-        before: The earlier scan, as a path or a SimpleITK image, on any grid.
+        before: The earlier scan, as a path or a SimpleITK, nibabel or ANTs image, on any grid.
         after: The later one.
         method: "refined"; or "affine" for the overall size alone, which gets `check`.
         labels: Regions to measure instead of the named ones: whole numbers in the before scan's world, on any grid.

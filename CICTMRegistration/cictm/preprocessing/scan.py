@@ -22,7 +22,7 @@ class Scan(NamedTuple):
 
     @staticmethod
     def read(image: Source, role: str, mask: Source | None = None, exclude: Source | None = None) -> Scan:
-        """From paths or SimpleITK images."""
+        """From paths or images in memory."""
 
         def read_mask(source: Source | None, kind: str) -> Volume | None:
             return None if source is None else read_image(source, f"{role} {kind}", is_mask=True)

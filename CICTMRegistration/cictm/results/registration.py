@@ -17,12 +17,17 @@ from cictm.files.paths import as_path
 from cictm.files.writing import write_nifti
 from cictm.geometry import TransformPair, Volume
 
+_MOST_VOXELS_AT_ONCE = 120e6  # a field has one per mm³ of its scan, however coarse that is
+
 
 class Outputs(Protocol):
     """Where a result's images and report come from."""
 
     def image(self, name: str) -> Volume:
         """One of `folder.images_of`, as its file holds it."""
+
+    def voxels_to_make(self) -> int:
+        """How many voxels the two displacement fields have, unless they are in memory already."""
 
     def report(self) -> dict[str, Any]:
         """The content of report.json."""
@@ -114,7 +119,9 @@ class Registration:
         images = result_folder.images_of(self.report)
         texts = {result_folder.REPORT: as_json(self.report)}
         with thread_owner.limited_to(self._threads):
-            thread_owner.side_by_side(*(partial(self._write, name, staging / f"{name}{suffix}") for name in images))
+            writes = [partial(self._write, name, staging / f"{name}{suffix}") for name in images]
+            in_turn = self.outputs.voxels_to_make() > _MOST_VOXELS_AT_ONCE
+            thread_owner.side_by_side(*writes, at_most=1 if in_turn else None)
             if result_folder.has_page(self.report):
                 texts[result_folder.PAGE] = self.outputs.page(self.report)
         itk.write_affine(self._transforms.forward.affine, staging / result_folder.AFFINE)

@@ -28,6 +28,9 @@ class _Saved:
     def image(self, name: str) -> Volume:
         return self.images[name]
 
+    def voxels_to_make(self) -> int:
+        return 0
+
     def report(self) -> dict[str, Any]:
         return self.content
 

@@ -14,7 +14,7 @@ Cells = dict[str, str]
 TYPED = ("decision", "note")
 FIRST = ("image", "verdict", *TYPED, "reasons")
 FIGURES = ("correlation", "mask_overlap", "largest_mismatch_ml", "folded_voxels", "inverse_error_mm")
-LAST = (*FIGURES, "affine_log_volume", "brain_ml", "folder")
+LAST = (*FIGURES, "affine_log_volume", "brain_ml", "ran_on", "folder")
 _DECISIONS = {
     **dict.fromkeys(("include", "included", "keep"), "include"),
     **dict.fromkeys(("exclude", "excluded", "drop"), "exclude"),

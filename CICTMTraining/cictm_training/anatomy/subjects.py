@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from cictm.errors import InputError
 from cictm.files.reading import read_image
 from cictm.files.whole import whole_file
 from cictm.geometry import Grid, Volume
@@ -106,6 +107,8 @@ def load_subject(rows: Sequence[Entry], folder: Path) -> Subject:
     first = rows[0]
     scans = [read_image(row.image or "", "scan") for row in rows]
     labels = first.labels and read_image(first.labels, "label map", is_mask=True)
+    if labels and not all(np.isin(labels.array, tissue).any() for tissue in (LATERAL_VENTRICLES, CORTEX, WHITE_MATTER)):
+        raise InputError(f"The labels of {first.name!r} must be numbered as in the MICCAI 2012 protocol or in DLMUSE.")
     lesion = first.exclude and read_image(first.exclude, "exclusion mask", is_mask=True)
     path = folder / f"{hashlib.sha256(key_of(*scans, lesion).encode()).hexdigest()[:20]}.npz"
     if not path.exists():

@@ -70,8 +70,8 @@ def prepare(
         if not cache.is_whole(template := scan_file(folder, TEMPLATE_KEY)):
             cache.store(template, preprocess(read_image(resources.TEMPLATE, "template"), "template"), None)
         prepared = _with_parts(records, earlier)
-        prepared.write()
-        draw_cohort([record for record in prepared.records if not record.problem], folder / FIGURE)
+        usable = [record for record in prepared.records if not record.problem]
+        prepared.write(lambda path: draw_cohort(usable, path))
     return prepared
 
 
