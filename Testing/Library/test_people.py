@@ -75,11 +75,15 @@ def test_tightly_stripped_brains_are_whole_and_of_two_people(people):
 
 
 def test_two_people_who_were_normalised_are_still_two(people):
-    """Each is part template, as a brain is that was warped towards it."""
+    """Each has some of the template's fine detail, as a brain has that was warped towards it."""
+    template = synthetic.template()
+    detail = sitk.Mask(template - sitk.SmoothingRecursiveGaussian(template, 2), template > 0)
     blends = []
     for person in people:
         aligned = cictm.register("mni152", person, "affine")
-        blends.append(sitk.BinShrink(aligned.warped + 0.25 * synthetic.template(), [2] * 3))
+        blends.append(
+            sitk.BinShrink(sitk.Mask(sitk.Maximum(aligned.warped + 0.5 * detail, 1), aligned.warped > 1), [2] * 3)
+        )
     assert "registered to the MNI152NLin2009aSym template" in aligned.report["methods"]
     report = cictm.register(*blends, "affine").report
     assert report["quality"]["pattern"] > 0.2

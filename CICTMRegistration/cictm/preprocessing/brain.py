@@ -114,7 +114,7 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     samples = cropped.array[healthy.array > 0][::29] + background
     noticed = GivenMasks(
         outline_fit=outline_fit(scan, envelope, scan_pose) if mask and scan_pose is not None else None,
-        excluded_on_brain=exclude and _share_on_brain(exclude, envelope, pose.matrix),
+        excluded_on_brain=_share_on_brain(exclude, envelope, pose.matrix) if exclude else None,
         thresholded=tuple(name for name, each in given.items() if each and each.thresholded),
         empty=tuple(name for name, each in given.items() if each and not each.volume.array.any()),
     )

@@ -53,7 +53,7 @@ def _beyond_flat_cuts(tissue: Volume) -> np.ndarray:
     beyond = np.zeros(grid.shape, bool)
     z, y, x = np.ogrid[: grid.shape[0], : grid.shape[1], : grid.shape[2]]
     for normal, offset in _largest_facets(tissue):
-        thickness = np.linalg.norm(normal @ grid.steps)  # of a voxel, across the plane
+        thickness = float(np.linalg.norm(normal @ grid.steps))  # of a voxel, across the plane
         if (grid.corners @ normal + offset).max() < thickness:  # a face of the grid, which `Pyramid` sees to
             continue
         depth = max(2.0, thickness)

@@ -47,7 +47,7 @@ def random_example(
         levels = _random_levels(patients, random)
         image = contrast.in_contrast(t1, patch, levels, regions, random)
     else:
-        number = random.integers(len(subject.images))
+        number = int(random.integers(len(subject.images)))
         levels = subject.levels[number]
         image = patch.sample(subject.images[number]) / mask.clamp(min=0.5) if number else t1
     if random.random() < 0.7:  # ventricles that were widened would otherwise be full of their own walls

@@ -106,10 +106,10 @@ def load_subject(rows: Sequence[Entry], folder: Path) -> Subject:
     """
     first = rows[0]
     scans = [read_image(row.image or "", "scan") for row in rows]
-    labels = first.labels and read_image(first.labels, "label map", is_mask=True)
+    labels = read_image(first.labels, "label map", is_mask=True) if first.labels else None
     if labels and not all(np.isin(labels.array, tissue).any() for tissue in (LATERAL_VENTRICLES, CORTEX, WHITE_MATTER)):
         raise InputError(f"The labels of {first.name!r} must be numbered as in the MICCAI 2012 protocol or in DLMUSE.")
-    lesion = first.exclude and read_image(first.exclude, "exclusion mask", is_mask=True)
+    lesion = read_image(first.exclude, "exclusion mask", is_mask=True) if first.exclude else None
     path = folder / f"{hashlib.sha256(key_of(*scans, lesion).encode()).hexdigest()[:20]}.npz"
     if not path.exists():
         _store(path, scans, lesion)
