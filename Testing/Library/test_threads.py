@@ -9,6 +9,7 @@ import torch
 
 import cictm
 from cictm import InputError, threads
+from cictm.studies import capacity
 
 NONSENSE = [0, -2, 2.5, "2", True, 10**6]
 
@@ -41,11 +42,22 @@ def test_nonsense_is_refused_and_changes_no_count(given):
         ("change", ["a.nii", "b.nii"]),
         ("apply", ["result", "a.nii", "b.nii"]),
         ("inspect", ["a.tfm", "a.nii"]),
+        ("cohort", ["scans.csv", "mni152", "study"]),
+        ("template", ["scans.csv", "average"]),
+        ("change_per_year", ["scans.csv", "changes"]),
+        ("morphometry", ["study", "effects"]),
     ],
 )
 def test_a_function_takes_minus_one_and_refuses_nonsense_before_reading(tmp_path, monkeypatch, function, arguments):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="number of threads"):
         getattr(cictm, function)(*arguments, threads=-7)
-    with pytest.raises(InputError, match=f"'{arguments[0]}'|'{arguments[1]}'"):
+    with pytest.raises(InputError, match=f"{arguments[0]}'|{arguments[1]}'"):
         getattr(cictm, function)(*arguments, threads=-1)
+
+
+def test_a_study_spreads_minus_one_over_its_workers(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _process: set(range(6)), raising=False)
+    monkeypatch.setattr(capacity, "_granted_cores", lambda: 8)
+    monkeypatch.setattr(capacity, "_granted_memory", lambda: 10**12)
+    assert capacity.crew_for(3, [], -1, "cpu") == capacity.Crew(workers=3, threads=2)

@@ -16,6 +16,7 @@ from cictm.devices import choose_device
 from cictm.errors import InputError
 from cictm.files.reading import read_grid
 from cictm.geometry import Grid
+from cictm.settings import thread_count
 
 # The cores that SLURM, PBS, Grid Engine and LSF have granted. Not every cluster enforces them.
 _GRANTED_CORES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC")
@@ -46,7 +47,7 @@ def crew_for(tasks: int, grids: Iterable[Grid], threads: int | None, device: str
 
     With fewer workers, each gets several cores. `threads` limits the cores in all.
     """
-    cores = min(threads or torch.get_num_threads(), _granted_cores())
+    cores = min(thread_count(threads) or torch.get_num_threads(), _granted_cores())
     each = _BYTES_PER_WORKER + _BYTES_PER_VOXEL * max((np.prod(grid.shape) for grid in grids), default=0)
     most = [cores, tasks, int(_granted_memory() // each)]
     if choose_device(device)[0].type == "cuda":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from cictm.errors import InputError
+from cictm.settings import thread_count
 
 FWHM_MM, VOXEL_MM, PERMUTATIONS = 6.0, 2.0, 5000
 ALPHA = 0.05  # a voxel is significant if its corrected p is below this
@@ -34,11 +35,11 @@ class Options:
             ("voxel size in mm", self.voxel_size, Real, 0.5, 10),
             ("number of permutations", self.permutations, Integral, 100, 100_000),
             ("seed", self.seed, Integral, 0, 2**32 - 1),
-            ("number of threads", 1 if self.threads is None else self.threads, Integral, 1, 1024),
         ):
             if not (isinstance(given, kind) and low <= given <= high):
                 whole = "a whole number " * (kind is Integral)
                 raise InputError(f"The {name} must be {whole}from {low} to {high}, not {given!r}.")
+        thread_count(self.threads)
         if len(self.groups) not in (0, 2):
             raise InputError(f"The groups must be two, such as patient,control, not {','.join(self.groups)!r}.")
         if not self.effect and (self.covariates or self.groups):
