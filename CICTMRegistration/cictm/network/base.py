@@ -43,10 +43,11 @@ def infer(forward: Callable[[], Tensor], device: torch.device) -> Tensor:
     Raises:
         NotFiniteError: If float32 does not help.
     """
+    precision = mixed_precision(device)
     with torch.no_grad():
-        with mixed_precision(device) as half_precision:
+        with precision:
             output = forward()
-        if half_precision and not _is_finite(output):
+        if isinstance(precision, torch.autocast) and not _is_finite(output):
             report_float32_fallback()
             output = forward()
     if not _is_finite(output):
