@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Applied",
     "Change",

@@ -16,7 +16,7 @@ MIRRORED = Reason(
     "fail",
 )
 _ROLES = ("fixed", "moving")
-_LEAST_OUTLINE_FIT = 0.95  # below 1, the template's outline fits the scan better than the given mask does
+_LEAST_OUTLINE_FIT = 0.93  # below 1, the template's outline fits the scan better than the given mask does
 _LEAST_EXCLUDED_ON_BRAIN = 0.5
 
 
