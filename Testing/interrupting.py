@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from cictm import InputError
-from cictm.files import whole
+from cictm.io import atomic
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 _watchers = []
@@ -53,7 +53,7 @@ def held_open(path):
             raise PermissionError(errno.EACCES, "The file is being used by another process", str(arguments[0]))
 
     with pytest.MonkeyPatch.context() as patch, before_each_step(refuse):
-        patch.setattr(whole, "_SECONDS_BETWEEN_TRIES", (0,))
+        patch.setattr(atomic, "_SECONDS_BETWEEN_TRIES", (0,))
         yield
 
 
@@ -121,7 +121,7 @@ def check_saving(folder, marker, save):
     for state in killed:
         assert marker not in state or visible(state) in wholes
         restore(folder, state)
-        with whole.recovered(folder, marker):
+        with atomic.recovered(folder, marker):
             assert visible(content(folder)) in wholes
         restore(folder, state)
         save(2)

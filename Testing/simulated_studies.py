@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm.listing import Entry
-from cictm.voxelwise import inference
-from cictm.voxelwise.model import build
-from cictm.voxelwise.options import ALPHA, Options, listed
+from cictm.io.scan_table.record import ScanRecord
+from cictm.workflows.morphometry import permutation
+from cictm.workflows.morphometry.design import build
+from cictm.workflows.morphometry.options import ALPHA, Options, listed
 
 
 class Study(NamedTuple):
@@ -22,13 +22,13 @@ class Study(NamedTuple):
 
 def model_of(columns, effect="x", **options):
     rows = (dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True))
-    entries = [Entry.of(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
+    entries = [ScanRecord.of(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
     lists = {name: listed(value) for name, value in options.items() if isinstance(value, str)}
     return build(entries, Options(effect, **options | lists))
 
 
 def statistics_of(values, model, count=200, seed=0):
-    return inference.infer(values, model, inference.rearranged(model, count, seed), lambda done, total: None)
+    return permutation.infer(values, model, permutation.draw_permutations(model, count, seed), lambda done, total: None)
 
 
 def t_by_the_book(design, values):

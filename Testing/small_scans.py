@@ -9,8 +9,8 @@ from pydicom.dataset import Dataset, FileMetaDataset
 
 import synthetic
 from cictm import InputError
-from cictm.files.reading import read_image, read_voxels
-from cictm.geometry.affines import move
+from cictm.geometry.affines import apply_affine
+from cictm.io.images import read_image, read_voxels
 
 _GRID = synthetic.oblique_grid((2.0, 3.0, 4.0), (10, 20, 30), (27, 35, 39))
 VOXELS = np.random.default_rng(0).integers(-500, 2000, _GRID.GetSize()[::-1]).astype(np.int16)
@@ -24,7 +24,7 @@ def assert_reads_as(source, voxels=VOXELS, points=POINTS):
     """Every voxel has its value and its place in LPS mm."""
     array, grid = read_voxels(source, "scan")
     np.testing.assert_array_equal(array, voxels)
-    np.testing.assert_allclose(move(grid.matrix, np.indices(grid.shape[::-1]).T), points, atol=2e-3)
+    np.testing.assert_allclose(apply_affine(grid.matrix, np.indices(grid.shape[::-1]).T), points, atol=2e-3)
 
 
 def refusal(source):

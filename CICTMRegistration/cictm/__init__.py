@@ -11,21 +11,21 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cictm import extras
 from cictm.errors import InputError
+from cictm.runtime import extras
 
 if TYPE_CHECKING:
-    from cictm.applying import Applied, apply
-    from cictm.diagnostics import doctor
-    from cictm.inspecting import Inspected, inspect
-    from cictm.longitudinal.pair import change
-    from cictm.longitudinal.result import Change
-    from cictm.longitudinal.study import change_per_year
-    from cictm.pipeline import register
-    from cictm.results import Registration, load
-    from cictm.studies.cohort import cohort
-    from cictm.studies.template import template
-    from cictm.voxelwise.analysis import morphometry
+    from cictm.workflows.apply.run import Applied, apply
+    from cictm.workflows.cohort.run import cohort
+    from cictm.workflows.doctor import doctor
+    from cictm.workflows.inspect import Inspected, inspect
+    from cictm.workflows.longitudinal.result import Change
+    from cictm.workflows.longitudinal.run import change
+    from cictm.workflows.longitudinal.table import change_per_year
+    from cictm.workflows.morphometry.run import morphometry
+    from cictm.workflows.register import register
+    from cictm.workflows.result import Registration, load
+    from cictm.workflows.template.run import template
 
 # Large tensors in huge pages, as NumPy has them: their first use otherwise takes up to a fifth of the time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -50,17 +50,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "register": "cictm.pipeline",
-    "change": "cictm.longitudinal.pair",
-    "Change": "cictm.longitudinal.result",
-    "change_per_year": "cictm.longitudinal.study",
-    **dict.fromkeys(("Registration", "load"), "cictm.results"),
-    **dict.fromkeys(("Applied", "apply"), "cictm.applying"),
-    **dict.fromkeys(("Inspected", "inspect"), "cictm.inspecting"),
-    "doctor": "cictm.diagnostics",
-    "cohort": "cictm.studies.cohort",
-    "template": "cictm.studies.template",
-    "morphometry": "cictm.voxelwise.analysis",
+    "register": "register",
+    "load": "result",
+    "Registration": "result",
+    "apply": "apply.run",
+    "Applied": "apply.run",
+    "inspect": "inspect",
+    "Inspected": "inspect",
+    "doctor": "doctor",
+    "change": "longitudinal.run",
+    "Change": "longitudinal.result",
+    "change_per_year": "longitudinal.table",
+    "cohort": "cohort.run",
+    "template": "template.run",
+    "morphometry": "morphometry.run",
 }
 _EXTRAS = dict.fromkeys(("cohort", "template", "change_per_year"), extras.COHORT) | {"morphometry": extras.STATISTICS}
 
@@ -68,9 +71,10 @@ _EXTRAS = dict.fromkeys(("cohort", "template", "change_per_year"), extras.COHORT
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cictm' has no attribute {name!r}")
+    module = f"cictm.workflows.{_HOMES[name]}"
     if name in _EXTRAS:
-        return extras.import_function(_HOMES[name], name, *_EXTRAS[name])
-    return getattr(import_module(_HOMES[name]), name)
+        return extras.import_function(module, name, *_EXTRAS[name])
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

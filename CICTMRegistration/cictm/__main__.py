@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.commands import change, doctor, morphometry, register, studies, transforms
-from cictm.commands.command import add_command
+from cictm.cli import change, doctor, morphometry, register, studies, transforms
+from cictm.cli.command import add_command
 from cictm_training import cli as training
 
 app = typer.Typer(

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from cictm import threads as thread_owner
-from cictm.commands.command import add_command
-from cictm.commands.options import Folder, Scans, Threads
-from cictm.commands.terminal import RESUMABLE, running_a_command
+from cictm.cli.command import add_command
+from cictm.cli.options import Folder, Scans, Threads
+from cictm.cli.terminal import RESUMABLE, running_a_command
+from cictm.runtime import threads as thread_owner
 from cictm_training.anatomy.trainer import train_anatomy
 
 Patients = Annotated[

@@ -9,16 +9,16 @@ Importing this package is quick. Using it needs the extra `train`.
 
 from typing import TYPE_CHECKING, Any
 
-from cictm import extras
+from cictm.runtime import extras
 
 if TYPE_CHECKING:
+    from cictm_training.data.prepare import prepare
     from cictm_training.evaluation.evaluate import evaluate
-    from cictm_training.preparation.prepare import prepare
     from cictm_training.training.trainer import train
 
 __all__ = ["evaluate", "prepare", "train"]
 
-_HOMES = {"prepare": "preparation.prepare", "train": "training.trainer", "evaluate": "evaluation.evaluate"}
+_HOMES = {"prepare": "data.prepare", "train": "training.trainer", "evaluate": "evaluation.evaluate"}
 
 
 def __getattr__(name: str) -> Any:

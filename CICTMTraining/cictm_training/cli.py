@@ -12,10 +12,10 @@ from typing import Annotated
 import typer
 
 import cictm_training
-from cictm import extras
-from cictm.commands.options import ADVANCED, DeviceOption, Folder, Scans, Threads
-from cictm.commands.terminal import RESUMABLE, count_lines, running_a_command
-from cictm.files.silence import libraries_silenced
+from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads
+from cictm.cli.terminal import RESUMABLE, count_lines, running_a_command
+from cictm.runtime import extras
+from cictm.runtime.stderr import suppress_stderr
 
 _EXTRA = ("lightning", "matplotlib", "pydantic", "tensorboard", "yaml")
 
@@ -30,7 +30,7 @@ def prepare(scans: Scans, output: Folder, threads: Threads = None) -> None:
 
     A bad scan is listed with its reason and the rest go on. Running again does only what is new or changed.
     """
-    with _session(reads_headers=True), libraries_silenced(), count_lines("scans") as progress:
+    with _session(reads_headers=True), suppress_stderr(), count_lines("scans") as progress:
         prepared = cictm_training.prepare(scans, output, threads=threads, progress=progress)
     for record in prepared.left_out:
         typer.echo(f"Left out {record.image!r}: {record.problem}")

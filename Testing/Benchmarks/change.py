@@ -14,7 +14,7 @@ from spoiling import array
 from visits import visit
 
 import cictm
-from cictm.longitudinal import rescan
+from cictm.workflows.longitudinal import rescan_error
 
 MOVED = {"degrees": 5, "shift": (2.3, -1.6, 1.2), "seed": 1}
 SMALLER = np.exp(-0.02 / 3)
@@ -116,7 +116,7 @@ def guards():
 
 
 def real_rescan():
-    """It also prints the figures that belong in cictm/longitudinal/rescan.py."""
+    """It also prints the figures that belong in cictm/workflows/longitudinal/rescan_error.py."""
     scans = measuring.oasis((1003, 1023), "t1")
     result, swapped = shown("Real rescan", *scans), shown("Real rescan, swapped", *scans[::-1])
     found, asymmetry = abs(result.report[PERCENT]), abs(result.report[PERCENT] + swapped.report[PERCENT])
@@ -124,7 +124,7 @@ def real_rescan():
     by_volume = {side**3 / 1000: round(in_cubes(logs, tissue, side), 2) for side in (4, 8, 16, 32, 64)}
     named = {name: round(abs(region["change_pct"]), 2) for name, region in by_name(result).items()}
     print(f"\nRescan error in %: the whole brain {found:.2f}; by mL {by_volume}; by name {named}")
-    stated = [rescan.BRAIN_PCT, *rescan.BY_VOLUME_ML.values(), *rescan.BY_NAME.values()]
+    stated = [rescan_error.BRAIN_PCT, *rescan_error.BY_VOLUME_ML.values(), *rescan_error.BY_NAME.values()]
     return {
         f"Swapping flips the sign to {asymmetry:.4f} points (target 0.02)": asymmetry <= 0.02,
         "The stated rescan errors are the measured ones": len(stated) == 1 + len(by_volume) + len(named)

@@ -11,7 +11,7 @@ from measuring import print_header, print_row
 from scipy import stats
 
 import cictm
-from cictm.voxelwise.options import ALPHA
+from cictm.workflows.morphometry.options import ALPHA
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from simulated_studies import Groups, Quantity, noisy_site, outcome, strong_covariate

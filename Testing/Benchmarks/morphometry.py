@@ -16,14 +16,17 @@ from measuring import DATA, oasis, print_header, print_row
 from scipy import stats
 
 import cictm
-from cictm.files import outputs
-from cictm.listing import Entry, read_cohort
-from cictm.studies import places, summary
-from cictm.studies.folder import Cohort
-from cictm.voxelwise import analysis, inference, model
-from cictm.voxelwise.options import ALPHA, FWHM_MM, Options
-from cictm.voxelwise.selection import Sample
-from cictm.voxelwise.smoothing import Smoother, read_file
+from cictm.io import output_dir
+from cictm.io.scan_table import read_scan_table
+from cictm.io.scan_table.record import ScanRecord
+from cictm.workflows.batch import layout
+from cictm.workflows.cohort import summary
+from cictm.workflows.cohort.store import Cohort
+from cictm.workflows.morphometry import design as model
+from cictm.workflows.morphometry import permutation, run
+from cictm.workflows.morphometry.options import ALPHA, FWHM_MM, Options
+from cictm.workflows.morphometry.selection import Sample
+from cictm.workflows.morphometry.smoothing import Smoother, read_file
 
 VENTRICLES, HIPPOCAMPI = (51, 52), (47, 48)  # the lateral ventricles; IXI's labels are numbered as oasis's
 NULL_VOXEL_MM, NULL_PERMUTATIONS = 6, 200
@@ -33,9 +36,9 @@ MANY = 2851
 
 def registered(folder, rows, fixed):
     """The cohort in a folder. It is made only if it is not there."""
-    if not (folder / places.RECORD).exists():
+    if not (folder / layout.RECORD).exists():
         with tempfile.TemporaryDirectory() as scratch:
-            outputs.write_table(table := Path(scratch, "scans.csv"), list(rows[0]), rows)
+            output_dir.write_table(table := Path(scratch, "scans.csv"), list(rows[0]), rows)
             cictm.cohort(table, fixed, folder, keep="log_jacobian")
     return Cohort.read(folder)
 
@@ -79,9 +82,9 @@ class Nulls:
     """Studies in which the column x has no effect, made from real maps. Each gives the maps and their columns."""
 
     def __init__(self, cohort):
-        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / places.FIXED_MASK, "")
+        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / layout.FIXED_MASK, "")
         smoother = Smoother(mask, FWHM_MM, NULL_VOXEL_MM)
-        self.maps, _ = analysis.measure(sample, mask.grid, smoother, None, False, lambda *_: None)
+        self.maps, _ = run.measure(sample, mask.grid, smoother, None, False, lambda *_: None)
         self.maps -= self.maps.mean(axis=0)
         self.ages, self.sexes = (
             np.array([getattr(scan.entry, name) for scan in sample.used]) for name in ("age", "sex")
@@ -121,11 +124,11 @@ def false_alarms(study, repeats, **options):
     for seed in range(repeats):
         maps, columns = study(np.random.default_rng([1, seed]))
         rows = [dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True)]
-        entries = [Entry.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
+        entries = [ScanRecord.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
         with suppress(cictm.InputError):
             fitted = model.build(entries, Options("x", tuple(columns.keys() & {"sex", "age"}), **options))
-            draws = inference.rearranged(fitted, NULL_PERMUTATIONS, seed)
-            found.append(inference.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA)
+            draws = permutation.draw_permutations(fitted, NULL_PERMUTATIONS, seed)
+            found.append(permutation.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA)
     low, high = stats.binomtest(int(sum(found)), len(found)).proportion_ci()
     return low, f"{100 * np.mean(found):.1f} ({100 * low:.1f} to {100 * high:.1f}) of {len(found):,}"
 
@@ -159,16 +162,16 @@ def repeated(cohort, folder, count):
     rows = [
         {"image": f"{n + 1}.nii", "age": age, "sex": sex, "site": site} for n, (age, sex, site) in enumerate(details)
     ]
-    outputs.write_table(table := folder / "scans.csv", list(rows[0]), rows)
-    entries = places.by_place(read_cohort(table))
+    output_dir.write_table(table := folder / "scans.csv", list(rows[0]), rows)
+    entries = layout.by_place(read_scan_table(table))
     for place, member in zip(entries, cycle(cohort.members)):
         (folder / place).mkdir(parents=True)
         (folder / place / "report.json").write_text(json.dumps(member.report | {"scan_sha256": place}))
-        (folder / place / places.STAMP).touch()
+        (folder / place / layout.STAMP).touch()
         for path in member.folder.iterdir():
             if not (folder / place / path.name).exists():
                 (folder / place / path.name).symlink_to(path.absolute())
-    for name in (places.FIXED, places.FIXED_MASK):
+    for name in (layout.FIXED, layout.FIXED_MASK):
         (folder / name).symlink_to((cohort.folder / name).absolute())
     summary.rewrite(folder, table, entries, dict.fromkeys(entries, ""), cohort.made_with)
 

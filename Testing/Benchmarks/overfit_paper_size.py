@@ -13,10 +13,12 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from cictm.files import itk
-from cictm.geometry import Frames, Volume
-from cictm.network import SwinUNet, network_grid, predict
-from cictm.similarity import Pyramid
+from cictm.geometry.halfway import HalfwayAffines
+from cictm.geometry.pyramid import Pyramid
+from cictm.geometry.volume import Volume
+from cictm.io import itk
+from cictm.networks.inference import network_grid, predict
+from cictm.networks.swin_unet import SwinUNet
 from cictm_training.training.config import read_config
 from cictm_training.training.module import loss_terms
 from cictm_training.training.optimiser import MuonAndAdam
@@ -48,14 +50,16 @@ def main():
         for warp in (synthetic.field_transform(bend), sitk.Transform())
     )
     truth, brain = bend(synthetic.world_points(box)), fixed.array > 0.1
-    pair = Pair(Pyramid({1: fixed}), Pyramid({1: moving}), Frames(np.eye(4), np.eye(4)), config.sizes, 0).to(device)
+    pair = Pair(Pyramid({1: fixed}), Pyramid({1: moving}), HalfwayAffines(np.eye(4), np.eye(4)), config.sizes, 0).to(
+        device
+    )
     torch.manual_seed(config.seed)
     network = SwinUNet(config.sizes).to(device)
     optimiser = MuonAndAdam(network)
     print(f"{sum(each.numel() for each in network.parameters()):,} parameters, {grid.size} voxels, on {device}")
 
     def error():
-        forward = predict(network.eval(), pair.fixed, pair.moving, pair.frames).forward.data.movedim(0, -1)
+        forward = predict(network.eval(), pair.fixed, pair.moving, pair.affines).forward.data.movedim(0, -1)
         return synthetic.distances(forward.cpu().numpy(), truth)[brain].mean()
 
     errors = [error()]

@@ -13,10 +13,12 @@ import torch
 
 import cictm
 import synthetic
-from cictm import alignment, devices, pipeline
 from cictm.errors import RunError
-from cictm.files import nifti
-from cictm.files.reading import read_scan
+from cictm.io import nifti
+from cictm.io.images import read_scan
+from cictm.pipeline import stages as alignment
+from cictm.runtime import devices
+from cictm.workflows import register as pipeline
 from CICTMRegistrationLib.Work import jobs
 from SlicerHost import scans
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cictm.network import load_weights
+from cictm.networks.weights import load_weights
 from SlicerHost.launcher import writeLauncher
 
 PROJECT = Path(__file__).parents[2]

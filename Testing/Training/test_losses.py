@@ -6,8 +6,8 @@ import torch
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
-from cictm.network import NetworkConfig
-from cictm_training.training import losses
+from cictm.networks.config import NetworkConfig
+from cictm_training import losses
 from cictm_training.training.config import read_config
 
 

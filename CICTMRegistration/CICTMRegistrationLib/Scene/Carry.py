@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from slicer.i18n import tr as _
 
-from cictm.belonging import MOST_OUTSIDE, Lattice, ScanMask, fits_target_better
-from cictm.fill import default_fill
-from cictm.labels import looks_like_labels, restore_labels
+from cictm.io.fill_value import default_fill
+from cictm.io.input_space import MOST_OUTSIDE, Lattice, ScanMask, fits_target_better
+from cictm.io.labels import looks_like_labels, restore_labels
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Segments, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, addNode, addVolume, imageOf, move, windowOf

@@ -6,8 +6,8 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 
-from cictm.longitudinal.folder import FORMAT
-from cictm.longitudinal.rows import PART, rows_of
+from cictm.workflows.longitudinal.folder import FORMAT
+from cictm.workflows.longitudinal.report_rows import PART, rows_of
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Figures, Folders, Overlays, Spaces, Views
 from CICTMRegistrationLib.Scene.Images import Image, addVolume, windowOf

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from slicer.i18n import tr as _
 
-from cictm.settings import METHODS_OF_CHANGE
+from cictm.options import METHODS_OF_CHANGE
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Segments, Spaces, StudyTemplates
 from CICTMRegistrationLib.Scene.Images import Image, imageOf

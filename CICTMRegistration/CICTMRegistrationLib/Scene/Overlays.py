@@ -10,7 +10,7 @@ import slicer
 import vtk
 from slicer.i18n import tr as _
 
-from cictm import colours
+from cictm.reporting import colours
 from CICTMRegistrationLib.Scene.Images import Image, addVolume
 from CICTMRegistrationLib.Scene.Transforms import addTransform
 

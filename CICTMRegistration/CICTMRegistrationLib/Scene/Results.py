@@ -9,7 +9,7 @@ import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
-from cictm.files.folder import EXTRA_IMAGES
+from cictm.io.result_folder import EXTRA_IMAGES
 from CICTMRegistrationLib.Scene import Figures, Folders, Overlays
 from CICTMRegistrationLib.Scene.Images import Image, windowOf
 from CICTMRegistrationLib.Scene.Inputs import Choices

@@ -8,7 +8,7 @@ import vtk
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
-from cictm.sampling import fold_test_lattice
+from cictm.geometry.grid import fold_test_lattice
 from CICTMRegistrationLib.Scene.Images import Grid, Image, fromVtk, move, toVtk
 from CICTMRegistrationLib.Steps import Progress, Steps
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import vtk
 
-_INTENT_NAME = "CICTM average"  # as in cictm.files.nifti, which cannot be imported without torch
+_INTENT_NAME = "CICTM average"  # as in cictm.io.nifti, which cannot be imported without torch
 _ATTRIBUTE = "CICTM.StudyTemplate"
 
 

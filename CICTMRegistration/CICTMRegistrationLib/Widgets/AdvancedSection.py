@@ -6,7 +6,7 @@ from functools import partial
 import qt
 from slicer.i18n import tr as _
 
-from cictm.settings import SMOOTHNESS_RANGE
+from cictm.options import SMOOTHNESS_RANGE
 from CICTMRegistrationLib.Scene import Views
 from CICTMRegistrationLib.Scene.Inputs import ROLES, Choices
 from CICTMRegistrationLib.Widgets import Controls

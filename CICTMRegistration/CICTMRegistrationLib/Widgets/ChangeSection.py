@@ -8,7 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from cictm.longitudinal.rows import rows_of
+from cictm.workflows.longitudinal.report_rows import rows_of
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Figures, Folders, Views
 from CICTMRegistrationLib.Scene.Change import Change, titles

@@ -9,8 +9,8 @@ import slicer
 from slicer.i18n import tr as _
 
 from cictm import InputError
-from cictm.files import folder as resultFolder
-from cictm.files.whole import recovered
+from cictm.io import result_folder as resultFolder
+from cictm.io.atomic import recovered
 from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Inputs, Results
 from CICTMRegistrationLib.Scene.Change import Change

@@ -19,15 +19,17 @@ import SimpleITK as sitk
 import torch
 
 import cictm
-from cictm import devices, threads
 from cictm.errors import RunError, is_out_of_memory
-from cictm.files import itk, nifti
-from cictm.geometry import Grid, Transform, TransformPair, Volume
-from cictm.geometry.affines import RAS_TO_LPS, move
-from cictm.inspection import inspect_field
-from cictm.results.computed import Computed
-from cictm.results.review import Review
-from cictm.results.saved import restore
+from cictm.geometry.affines import RAS_TO_LPS, apply_affine
+from cictm.geometry.grid import Grid
+from cictm.geometry.transform import Transform, TransformPair
+from cictm.geometry.volume import Volume
+from cictm.io import itk, nifti
+from cictm.qc.deformation import DeformationQC
+from cictm.runtime import devices, threads
+from cictm.workflows.inspect import inspect_field
+from cictm.workflows.registration_outputs import RegistrationOutputs
+from cictm.workflows.result import restore
 
 Job = dict[str, Any]
 Send = Callable[..., None]
@@ -94,7 +96,7 @@ def _arguments(job: Job, folder: Path, send: Send) -> dict[str, Any]:
 def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     result = cictm.register(**_arguments(job, folder, send), lazy=True)
     report, outputs = result.report, result.outputs
-    assert isinstance(outputs, Computed)
+    assert isinstance(outputs, RegistrationOutputs)
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
     makers: Makers = {name: partial(outputs.image, name) for name in ("warped", "fixed_mask", "moving_mask")}
     if report["extra_images"]:
@@ -105,23 +107,23 @@ def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     if report["reshaped"]:
         forward, inverse = outputs.alignment.solved.transforms
         makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
-    return _answer(folder, outputs.review, makers, report) | {"page": outputs.page(report)}
+    return _answer(folder, outputs.deformation_qc, makers, report) | {"page": outputs.page(report)}
 
 
 def _change(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     """The fixed scan is the earlier. The map is in percent, and NaN outside the brain."""
     arguments = _arguments(job, folder, send)
     result = cictm.change(arguments.pop("fixed"), arguments.pop("moving"), **arguments)
-    report, meeting = result.report, result.meeting
+    report, halfway_pair = result.report, result.halfway_pair
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
     images = {role: result.voxels(f"{role}_halfway") for role in ("before", "after")}
     if report["verdict"] != "fail":
-        images["change"] = np.where(meeting.shared, 100 * result.voxels("log_jacobian"), np.nan)
+        images["change"] = np.where(halfway_pair.shared, 100 * result.voxels("log_jacobian"), np.nan)
     if report["regions"]:
         images["regions"] = result.voxels("regions")
     for name, voxels in images.items():
         np.save(folder / f"{name}.npy", voxels)
-    return {"images": dict.fromkeys(images, (RAS_TO_LPS @ meeting.grid.matrix).tolist()), "report": report}
+    return {"images": dict.fromkeys(images, (RAS_TO_LPS @ halfway_pair.grid.matrix).tolist()), "report": report}
 
 
 def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
@@ -129,7 +131,7 @@ def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     scans: dict[str, Any] = {name: _read_scan(job, folder, name) for name in job["images"] if name != "field"}
     inspection = inspect_field(_read_volume(job, folder, "field"), **scans)
     warped = inspection.warped
-    return _answer(folder, inspection.review, {"warped": lambda: warped} if warped else {}, inspection.report)
+    return _answer(folder, inspection.deformation_qc, {"warped": lambda: warped} if warped else {}, inspection.report)
 
 
 def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
@@ -152,16 +154,18 @@ def _device(kind: str, note: str) -> dict[str, Any]:
     return {"kind": kind, "note": note, "unused": _WHY_UNUSED.get(note, "failure") if unused else None}
 
 
-def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]) -> dict[str, Any]:
+def _answer(folder: Path, deformation_qc: DeformationQC, makers: Makers, report: dict[str, Any]) -> dict[str, Any]:
     """Write `makers`' images and the review's maps, which are NaN outside the registered region."""
-    fixed, around_brain = review.fixed_grid.without_shear(), review.fixed.mask.grid.without_shear()
+    fixed, around_brain = deformation_qc.fixed_grid.without_shear(), deformation_qc.fixed.mask.grid.without_shear()
 
     def blanked(image: Callable[[Grid], Volume], grid: Grid) -> Volume:
         """Only the box around the brain is computed: most of a whole head's grid lies outside it."""
-        corners = move(grid.inverse, around_brain.corners)
+        corners = apply_affine(grid.inverse, around_brain.corners)
         start, stop = (np.clip(end, 0, grid.size).astype(int) for end in (corners.min(axis=0), corners.max(axis=0) + 2))
         box, values = grid.window(start, stop), np.full(grid.shape, np.nan, np.float32)
-        np.copyto(values[tuple(map(slice, start[::-1], stop[::-1]))], image(box).array, where=review.registered(box))
+        np.copyto(
+            values[tuple(map(slice, start[::-1], stop[::-1]))], image(box).array, where=deformation_qc.registered(box)
+        )
         return Volume.from_array(values, grid)
 
     def write(name: str) -> list[list[float]]:
@@ -169,18 +173,18 @@ def _answer(folder: Path, review: Review, makers: Makers, report: dict[str, Any]
         np.save(folder / f"{name}.npy", _for_the_scene(volume, is_label=name.endswith(("mask", "folds"))))
         return (RAS_TO_LPS @ volume.grid.matrix).tolist()
 
-    residual = review.forward.residual
+    residual = deformation_qc.forward.residual
     makers = makers | {
-        "log_jacobian": partial(blanked, review.log_jacobian, fixed),
-        "displacement": partial(blanked, review.displacement, fixed),
-        "grid": lambda: residual.on(residual.grid.with_spacing(2)),
+        "log_jacobian": partial(blanked, deformation_qc.log_jacobian, fixed),
+        "displacement": partial(blanked, deformation_qc.displacement, fixed),
+        "grid": lambda: residual.resample(residual.grid.with_spacing(2)),
     }
-    if review.moving is not None:
-        makers["mismatch"] = partial(blanked, review.mismatch, around_brain)
-    if folds := review.folds:
+    if deformation_qc.moving is not None:
+        makers["mismatch"] = partial(blanked, deformation_qc.mismatch, around_brain)
+    if folds := deformation_qc.folds:
         makers["folds"] = lambda: folds
-    matrices = threads.side_by_side(*(partial(write, name) for name in makers))
-    affine = _flipped(review.forward.affine).tolist()
+    matrices = threads.in_parallel(*(partial(write, name) for name in makers))
+    affine = _flipped(deformation_qc.forward.affine).tolist()
     return {"images": dict(zip(makers, matrices, strict=True)), "report": report, "affine": affine}
 
 

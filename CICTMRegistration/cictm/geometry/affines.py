@@ -14,7 +14,7 @@ def affine(linear: ArrayLike = 1.0, source: ArrayLike = 0.0, target: ArrayLike =
     return matrix
 
 
-def move(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
+def apply_affine(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
     """Apply a matrix to points of shape [..., 3]."""
     return np.einsum("ij,...j->...i", matrix[:3, :3], np.asarray(points)) + matrix[:3, 3]
 

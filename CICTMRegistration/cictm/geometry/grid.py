@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cictm.geometry.affines import affine, move, nearest_orthogonal
+from cictm.geometry.affines import affine, apply_affine, nearest_orthogonal
 
 FIELD_MARGIN_MM = 4
 _FARTHEST_MM = 160
@@ -65,24 +65,24 @@ class Grid:
         return np.array(self.shape[::-1])
 
     @property
-    def steps(self) -> np.ndarray:
+    def axis_vectors(self) -> np.ndarray:
         """3×3: column i is the step of one voxel along axis i, in LPS mm."""
         return self.matrix[:3, :3]
 
     @property
     def spacing(self) -> np.ndarray:
         """Voxel size along x, y and z in mm."""
-        return np.linalg.norm(self.steps, axis=0)
+        return np.linalg.norm(self.axis_vectors, axis=0)
 
     @property
     def direction(self) -> np.ndarray:
         """3×3: column i is the unit vector of axis i in LPS."""
-        return self.steps / self.spacing
+        return self.axis_vectors / self.spacing
 
     @property
     def voxel_volume(self) -> float:
         """In mm³."""
-        return float(abs(np.linalg.det(self.steps)))
+        return float(abs(np.linalg.det(self.axis_vectors)))
 
     @property
     def inverse(self) -> np.ndarray:
@@ -92,16 +92,31 @@ class Grid:
     @property
     def centre(self) -> np.ndarray:
         """In LPS mm."""
-        return move(self.matrix, (self.size - 1) / 2)
+        return apply_affine(self.matrix, (self.size - 1) / 2)
 
     @property
     def corners(self) -> np.ndarray:
         """[8, 3]: the outer corners of the outermost voxels, in LPS mm."""
-        return move(self.matrix, np.array(list(product((0, 1), repeat=3))) * self.size - 0.5)
+        return apply_affine(self.matrix, np.array(list(product((0, 1), repeat=3))) * self.size - 0.5)
 
-    def places(self) -> np.ndarray:
+    def voxel_centres(self) -> np.ndarray:
         """[z, y, x, 3]: every voxel's centre, in LPS mm."""
-        return move(self.matrix, np.moveaxis(np.indices(self.shape)[::-1], 0, -1))
+        return apply_affine(self.matrix, np.moveaxis(np.indices(self.shape)[::-1], 0, -1))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """[n]: whether each of [n, 3] points in LPS mm lies in a voxel."""
+        indices = np.floor(apply_affine(self.inverse, points) + 0.5)
+        return np.asarray(((indices >= 0) & (indices < self.size)).all(axis=-1))
+
+    def nearest_values(self, voxels: np.ndarray, points: np.ndarray, *, extend: bool = False) -> np.ndarray:
+        """Nearest-neighbour interpolation of a [z, y, x] array of any type on this grid, at [..., 3] points in LPS mm.
+
+        Beyond the grid the result is 0, or with `extend` the nearest voxel's value.
+        """
+        indices = np.floor(apply_affine(self.inverse, points) + 0.5)
+        clipped = np.clip(indices, 0, self.size - 1)
+        x, y, z = np.moveaxis(clipped.astype(int), -1, 0)
+        return voxels[z, y, x] if extend else voxels[z, y, x] * (indices == clipped).all(axis=-1)
 
     def same_as(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same places."""
@@ -125,7 +140,7 @@ class Grid:
 
     def covering(self, points: np.ndarray, margin: int) -> Grid:
         """The window of this lattice that holds [n, 3] world points, and `margin` voxels more."""
-        indices = np.round(move(self.inverse, points), 3)
+        indices = np.round(apply_affine(self.inverse, points), 3)
         return self.window(np.floor(indices.min(axis=0)) - margin, np.ceil(indices.max(axis=0)) + margin + 1)
 
     def without_shear(self) -> Grid:
@@ -140,3 +155,20 @@ class Grid:
         plain = self.without_shear()
         lattice = Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3]), self.codes)
         return lattice.covering(self.corners, FIELD_MARGIN_MM)
+
+
+_COARSEST_MM = 1.3
+_MOST_POINTS = 2**25
+
+
+def fold_test_lattice(shape: tuple[int, ...], matrix: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
+    """From a scan's [z, y, x] shape and its 4×4 matrix from index (x, y, z) to mm, LPS or RAS: the same for the test.
+
+    The points are the scan's voxels, where another program's field has its own vectors. Thick voxels are divided,
+    and if there are very many, the thinnest are thinned out.
+    """
+    spacing, size = np.linalg.norm(matrix[:3, :3], axis=0), np.array(shape[::-1])
+    stride = 1 / np.ceil(spacing / _COARSEST_MM)
+    while (counts := ((size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_POINTS:
+        stride[np.argmin(spacing * stride)] *= 2
+    return tuple(counts[::-1].tolist()), matrix @ np.diag([*stride, 1])

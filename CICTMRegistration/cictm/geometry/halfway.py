@@ -13,7 +13,7 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 
 
-class Frames(NamedTuple):
+class HalfwayAffines(NamedTuple):
     """4×4 matrices from the halfway space to each scan's world, all in LPS mm."""
 
     to_fixed: np.ndarray
@@ -25,7 +25,7 @@ class Frames(NamedTuple):
         return self.to_moving @ np.linalg.inv(self.to_fixed)
 
 
-def across(field: Volume, sign: int, to_scan: np.ndarray, grid: Grid) -> Volume:
+def halfway_to_displacement(field: Volume, sign: int, to_scan: np.ndarray, grid: Grid) -> Volume:
     """Turn a halfway field into the residual of one direction, solved at the voxels of `grid`.
 
     With `sign` +1, `to_scan` is to_fixed, `grid` lies in the fixed world and the result r (LPS mm) gives
@@ -34,17 +34,17 @@ def across(field: Volume, sign: int, to_scan: np.ndarray, grid: Grid) -> Volume:
     """
     matrix = field.grid.inverse @ np.linalg.inv(to_scan) @ grid.matrix
     push, gain = sign / field.grid.spacing[0], 2 * sign * to_scan[:3, :3]
-    return Volume(kernels.follow(field.blank(grid=grid), field.data, matrix, push, gain), grid)
+    return Volume(kernels.invert_fixed_point(field.blank(grid=grid), field.data, matrix, push, gain), grid)
 
 
-def from_both_directions(forward: Volume, backward: Volume) -> Volume:
+def halfway_from_displacements(forward: Volume, backward: Volume) -> Volume:
     """The halfway field that agrees best with a fixed-to-moving and a moving-to-fixed displacement.
 
     All three are in mm of the halfway space, on one grid. If the two invert each other, it is exact.
     """
     field = (forward.data - backward.data) / 4
     for _ in range(4):
-        from_fixed = forward.on(forward.grid, field=field, scale=-1, extend=True)
-        from_moving = backward.on(forward.grid, field=field, extend=True)
+        from_fixed = forward.resample(forward.grid, field=field, scale=-1, extend=True)
+        from_moving = backward.resample(forward.grid, field=field, extend=True)
         field = (from_fixed.data - from_moving.data) / 4
     return Volume(field, forward.grid)

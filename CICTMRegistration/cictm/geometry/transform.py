@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 
-from cictm.geometry.affines import move
+from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 
@@ -38,12 +39,19 @@ class Transform:
         """The whole mapping, affine included, as a field of T(x) − x in LPS mm."""
         return _followed_by(self.affine, self.residual, grid)
 
-    def pull(self, image: Volume, grid: Grid, *, extend: bool = False) -> Volume:
-        """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.on`."""
+    def transform_points(self, points: np.ndarray) -> np.ndarray:
+        """Where [n, 3] points in LPS mm are taken, with the residual interpolated trilinearly. CPU only."""
+        grid = self.residual.grid
+        indices = apply_affine(grid.inverse, points).T[::-1]
+        parts = [ndimage.map_coordinates(part, indices, order=1, mode="nearest") for part in self.residual.data.numpy()]
+        return apply_affine(self.affine, points + np.column_stack(parts) * grid.contains(points)[:, None])
+
+    def warp(self, image: Volume, grid: Grid, *, extend: bool = False) -> Volume:
+        """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.resample`."""
         result, (width, height, depth) = image.blank(grid=grid), grid.size
         slices = max(16, _VOXELS_PER_SLAB // (width * height)) if len(result) == 1 else depth
         for span, slab in grid.slabs(slices):  # the residual on all of a fine grid would be three times the result
-            image.on(slab, self.affine, self.residual.on(slab).data, extend=extend, out=result[:, span])
+            image.resample(slab, self.affine, self.residual.resample(slab).data, extend=extend, out=result[:, span])
         return Volume(result, grid)
 
 
@@ -57,11 +65,11 @@ class TransformPair(NamedTuple):
 def _followed_by(affine: np.ndarray, field: Volume, grid: Grid) -> Volume:
     """The displacement field of x ↦ affine·(x + field(x)) on a grid, in LPS mm. CPU only."""
     result, linear = field.blank(grid=grid), torch.from_numpy(affine[:3, :3]).float()
-    by_index = (affine[:3, :3] - np.eye(3)) @ grid.steps
+    by_index = (affine[:3, :3] - np.eye(3)) @ grid.axis_vectors
     for span, slab in grid.slabs(_SLICES_AT_A_TIME):
-        vectors = field.data[:, span] if grid.same_as(field.grid) else field.on(slab).data
+        vectors = field.data[:, span] if grid.same_as(field.grid) else field.resample(slab).data
         result[:, span] = torch.tensordot(linear, vectors, dims=1)
-        first = move(affine, slab.matrix[:3, 3]) - slab.matrix[:3, 3]
+        first = apply_affine(affine, slab.matrix[:3, 3]) - slab.matrix[:3, 3]
         z, y, x = np.ogrid[: slab.shape[0], : slab.shape[1], : slab.shape[2]]
         for component, (a, b, c), start in zip(result[:, span].numpy(), by_index, first, strict=True):
             component += (a * x + b * y).astype(np.float32)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cictm import kernels
-from cictm.geometry.affines import move
+from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
 
 
@@ -28,7 +28,7 @@ class Volume:
     @staticmethod
     def coverage(grid: Grid) -> Volume:
         """An image that is 1 wherever `grid` has voxels: one voxel of that size."""
-        return Volume(torch.ones(1, 1, 1, 1), Grid.centred(grid.centre, [1, 1, 1], grid.steps * grid.size))
+        return Volume(torch.ones(1, 1, 1, 1), Grid.centred(grid.centre, [1, 1, 1], grid.axis_vectors * grid.size))
 
     @property
     def array(self) -> np.ndarray:
@@ -46,10 +46,10 @@ class Volume:
             return torch.from_numpy(np.empty(shape, np.float32))
         return self.data.new_empty(shape)
 
-    def on(
+    def resample(
         self,
         grid: Grid,
-        through: np.ndarray | None = None,
+        affine: np.ndarray | None = None,
         field: Tensor | None = None,
         *,
         scale: float = 1.0,
@@ -57,15 +57,15 @@ class Volume:
         out: Tensor | None = None,
         spans: Tensor | None = None,
     ) -> Volume:
-        """Resample trilinearly: the result at world point x is this volume at through·(x + scale·field(x)).
+        """Resample trilinearly: the result at world point x is this volume at affine·(x + scale·field(x)).
 
-        `through` (4×4, LPS mm) takes `grid`'s space to this volume's. `field` is in mm, with a vector per
+        `affine` (4×4, LPS mm) takes `grid`'s space to this volume's. `field` is in mm, with a vector per
         voxel or per 2×2×2 cell of `grid`. Outside, the volume is zero, or with `extend` its nearest
         value. The values of a vector volume are not rotated. `spans` are as in `kernels.sample`.
         """
-        if through is None and field is None and out is None and grid.same_as(self.grid):
+        if affine is None and field is None and out is None and grid.same_as(self.grid):
             return self
-        to_index = self.grid.inverse if through is None else self.grid.inverse @ through
+        to_index = self.grid.inverse if affine is None else self.grid.inverse @ affine
         out = self.blank(grid=grid) if out is None else out
         push = scale * to_index[:3, :3]
         kernels.sample(out, self.data, to_index @ grid.matrix, field, push, extend=extend, spans=spans)
@@ -82,17 +82,16 @@ class Volume:
         new = np.where(old < 0.8 * spacing, spacing, old)
         if np.array_equal(new, old):
             return self
-        return self.blurred(0.42 * np.sqrt(new**2 - old**2)).on(self.grid.with_spacing(new), extend=True)
+        return self.blurred(0.42 * np.sqrt(new**2 - old**2)).resample(self.grid.with_spacing(new), extend=True)
 
     def points(self, above: float = 0.5) -> np.ndarray:
         """[n, 3]: the centres, in LPS mm, of the voxels whose first channel exceeds `above`."""
-        return move(self.grid.matrix, np.argwhere(self.array > above)[:, ::-1])
+        return apply_affine(self.grid.matrix, np.argwhere(self.array > above)[:, ::-1])
 
     def nearest_values(self, points: np.ndarray) -> np.ndarray:
         """[n]: the first channel at the voxel that is nearest to each of [n, 3] points in LPS mm, however far."""
-        x, y, z = np.clip(np.rint(move(self.grid.inverse, points)), 0, self.grid.size - 1).astype(int).T
-        return self.array[z, y, x]
+        return self.grid.nearest_values(self.array, points, extend=True)
 
     def jacobians(self) -> Volume:
         """For a displacement field d, the three `kernels.jacobians` of x ↦ x + d(x) in world space."""
-        return Volume(kernels.jacobians(self.blank(), self.data, self.grid.steps), self.grid)
+        return Volume(kernels.jacobians(self.blank(), self.data, self.grid.axis_vectors), self.grid)

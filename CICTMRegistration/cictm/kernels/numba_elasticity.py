@@ -1,4 +1,4 @@
-"""Numba form of `elastic_pull`; `primitives` defines it."""
+"""Numba form of `elastic_force`; `primitives` defines it."""
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def _spread(out: Array, stress: Array, nx: int, sign: np.float32, scale: np.floa
 
 
 @kernel
-def elastic_pull(
+def elastic_force(
     start: int,
     stop: int,
     out: Array,

@@ -1,4 +1,4 @@
-"""Numba forms of `sample` and `follow`; `primitives` defines them."""
+"""Numba forms of `sample` and `invert_fixed_point`; `primitives` defines them."""
 
 import numpy as np
 
@@ -132,7 +132,9 @@ def _newton_step(miss: Vector, du: Vector, dv: Vector, dw: Vector, push: np.floa
 
 
 @kernel
-def follow(start: int, stop: int, out: Array, field: Array, matrix: Array, push: np.float32, gain: Array) -> None:
+def invert_fixed_point(
+    start: int, stop: int, out: Array, field: Array, matrix: Array, push: np.float32, gain: Array
+) -> None:
     _, nz, ny, nx = field.shape
     width = out.shape[3]
     flat, steps, size = field.ravel(), _strides(nz, ny, nx), np.uint64(nz * ny * nx)

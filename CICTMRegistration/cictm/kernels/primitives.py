@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cictm import threads
 from cictm.kernels import (
     numba_correlation,
     numba_elasticity,
@@ -23,6 +22,7 @@ from cictm.kernels import (
     numba_sampling,
     torch_forms,
 )
+from cictm.runtime import threads
 
 
 def uses_numba(tensor: Tensor) -> bool:
@@ -70,16 +70,16 @@ def sample(
     return _run(numba_sampling.sample, torch_forms.sample, out, source, matrix, field, push, extend, spans)
 
 
-def follow(out: Tensor, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
+def invert_fixed_point(out: Tensor, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
     """Solve d = field(matrix·p + push·d) at each index p of `out`, and store gain·d (`gain` is 3×3).
 
     This inverts y ↦ y − push·field(y), where `push` turns the field's units into its voxels. `matrix` is as
     in `sample`, and the field's outer voxels go on for ever. The solution is unique below a strain of 1.
     """
-    return _run(numba_sampling.follow, torch_forms.follow, out, field, matrix, push, gain)
+    return _run(numba_sampling.invert_fixed_point, torch_forms.invert_fixed_point, out, field, matrix, push, gain)
 
 
-def elastic_pull(out: Tensor, field: Tensor, spacing: float, onset: float, full: float, bulk: float) -> Tensor:
+def elastic_force(out: Tensor, field: Tensor, spacing: float, onset: float, full: float, bulk: float) -> Tensor:
     """The way in which a field would relax if it were a material that stiffens under strain, in the field's units.
 
     `spacing` is the voxel size in those units. The derivative is taken at each corner where eight voxels meet, and
@@ -88,7 +88,7 @@ def elastic_pull(out: Tensor, field: Tensor, spacing: float, onset: float, full:
     strain. `bulk` times the divergence is added as pressure. Adding a quarter of the result is a stable step.
     """
     slope = 1 / (full - onset)
-    return _run(numba_elasticity.elastic_pull, torch_forms.elastic_pull, out, field, spacing, onset, slope, bulk)
+    return _run(numba_elasticity.elastic_force, torch_forms.elastic_force, out, field, spacing, onset, slope, bulk)
 
 
 def gaussian_taps(sigma: float) -> np.ndarray:

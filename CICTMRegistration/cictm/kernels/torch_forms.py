@@ -59,7 +59,7 @@ def sample(
     return torch.where((along >= 0) & (along < spans[1, ..., None]), values, 0.0)
 
 
-def follow(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
+def invert_fixed_point(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
     positions = _positions(shape, matrix, field.device)
     found = torch.zeros_like(positions)
     for _ in range(50):  # a fixed count never waits for the device; damping settles rotation and compression
@@ -82,7 +82,7 @@ def _less_rotation(matrices: Tensor) -> Tensor:
     return torch.lerp(matrices, matrices.transpose(0, 1), float(MIRRORED))
 
 
-def elastic_pull(_shape: Shape, field: Tensor, spacing: float, onset: float, slope: float, bulk: float) -> Tensor:
+def elastic_force(_shape: Shape, field: Tensor, spacing: float, onset: float, slope: float, bulk: float) -> Tensor:
     strain = _less_rotation(torch.stack(_corner_slopes(field), dim=1) / spacing)
     gram = (strain[:, None] * strain).sum(dim=2)
     square = gram.square().sum(dim=(0, 1)).sqrt() + 1e-9

@@ -3,17 +3,17 @@
 import numpy as np
 import SimpleITK as sitk
 
-from cictm.files import itk
-from cictm.geometry import Volume
+from cictm.geometry.volume import Volume
+from cictm.io import itk
 
 _N4_SPACING_MM = 6
 _N4_ITERATIONS = (15, 15, 10)
 
 
-def without_bias(scan: Volume, mask: Volume) -> Volume:
+def n4_correct(scan: Volume, mask: Volume) -> Volume:
     """`scan` (background zero) divided by the smooth field that N4 fits inside `mask`, which is on its grid."""
     grid = scan.grid.without_shear().with_spacing(_N4_SPACING_MM)
-    samples, inside = scan.on(grid).array, mask.on(grid).array > 0.99
+    samples, inside = scan.resample(grid).array, mask.resample(grid).array > 0.99
     if np.count_nonzero(inside) < 100 or (typical := np.median(samples[inside])) <= 0:
         return scan
     relative = samples / typical
@@ -25,10 +25,10 @@ def without_bias(scan: Volume, mask: Volume) -> Volume:
     n4.SetNumberOfWorkUnits(1)
     n4.Execute(image, itk.to_image(usable.astype(np.uint8), grid))
     gain = Volume.from_array(np.exp(-sitk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image))), grid)
-    return Volume.from_array(scan.array * gain.on(scan.grid, extend=True).array, scan.grid)
+    return Volume.from_array(scan.array * gain.resample(scan.grid, extend=True).array, scan.grid)
 
 
-def scaled(scan: Volume, mask: Volume) -> Volume:
+def rescale_intensity(scan: Volume, mask: Volume) -> Volume:
     """`scan` scaled to [0, 1] inside `mask`, which is on its grid, and zero outside.
 
     The extremes are clipped, because a few bright voxels would ruin plain min-max scaling.

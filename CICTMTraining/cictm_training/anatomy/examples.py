@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cictm.geometry import Volume
+from cictm.geometry.volume import Volume
 from cictm_training.anatomy import contrast
 from cictm_training.anatomy.lesions import with_drawn_lesion, with_pasted_lesion
 from cictm_training.anatomy.patch import Patch, random_patch

@@ -22,10 +22,10 @@ def with_pasted_lesion(
     nearest = int((np.abs(ratios[1:] - ratios[0]) @ [1, 3, 0] + random.uniform(0, 0.4, len(donor.levels))).argmin())
     radius = np.cbrt(len(donor.lesion_points) * 8 * 3 / (4 * np.pi))
     linear = Rotation.from_quat(random.standard_normal(4)).as_matrix() * np.clip(radius / site.radius, 0.75, 2)
-    to_donor = donor.pose @ affine(linear * random.choice([-1, 1]), site.centre, donor.lesion_points.mean(axis=0))
+    to_donor = donor.mni_affine @ affine(linear * random.choice([-1, 1]), site.centre, donor.lesion_points.mean(axis=0))
     field = 3 * random.random() * smooth_noise(6, random, 3)
-    lesion = donor.lesion.volume().on(patch.grid, to_donor, field).data[0]
-    values = donor.images[nearest].volume().on(patch.grid, to_donor, field).data[0]
+    lesion = donor.lesion.volume().resample(patch.grid, to_donor, field).data[0]
+    values = donor.images[nearest].volume().resample(patch.grid, to_donor, field).data[0]
     lesion = lesion * _outside_ventricles(patch, random)
     blend = patch.blurred(lesion, random.uniform(0.5, 2))
     return torch.lerp(image, values * (levels.white / donor.levels[nearest].white), blend), lesion

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import affine, move
-from cictm.network.anatomy import GRID
+from cictm.geometry.affines import affine, apply_affine
+from cictm.geometry.grid import Grid
+from cictm.geometry.volume import Volume
+from cictm.networks.anatomy import GRID
 from cictm_training.anatomy.subjects import Quantised, Subject
-from cictm_training.training.augmentation import jitter
+from cictm_training.data.augmentation import jitter
 
 _SIZE = np.array([48, 64, 56])  # voxels along x, y and z
 
@@ -40,7 +41,7 @@ class Patch:
 
     def sample(self, image: Quantised) -> Tensor:
         """[z, y, x]: one of the subject's images on the patch."""
-        return image.volume().on(self.grid, self.subject.pose, self.field).data[0]
+        return image.volume().resample(self.grid, self.subject.mni_affine, self.field).data[0]
 
     def blurred(self, values: Tensor, sigma: float | np.ndarray) -> Tensor:
         """[z, y, x] values after a Gaussian filter with `sigma` in mm."""
@@ -76,11 +77,11 @@ def random_patch(subject: Subject, random: np.random.Generator, *, with_lesion_s
     points += 2.5 * random.random() * smooth_noise(9, random, 3)
     site = None
     if with_lesion_site:
-        depth = subject.mask.volume().on(grid, subject.pose @ matrix).blurred(5)
+        depth = subject.mask.volume().resample(grid, subject.mni_affine @ matrix).blurred(5)
         inner = depth.points(above=0.7)
         site = Sphere(inner[random.integers(len(inner))], random.uniform(9, 34))
         points += _mass_effect(site, grid, random) * (2 * depth.data - 1).clamp(min=0)
-    points = torch.from_numpy(move(matrix, points.movedim(0, -1).numpy())).float().movedim(-1, 0)
+    points = torch.from_numpy(apply_affine(matrix, points.movedim(0, -1).numpy())).float().movedim(-1, 0)
     if random.random() < 0.35:
         points = points + _ventricle_dilation(subject, grid, (points - places).contiguous(), 13 * random.random() ** 2)
     labels = subject.labels_at(points.movedim(0, -1).numpy())
@@ -96,7 +97,9 @@ def _mass_effect(site: Sphere, grid: Grid, random: np.random.Generator) -> Tenso
 
 def _ventricle_dilation(subject: Subject, grid: Grid, field: Tensor, mm: float) -> Tensor:
     """What to add to a patch's [3, z, y, x] `field` (mm) so that the lateral ventricles' walls move out by `mm`."""
-    steps = Volume(2 * torch.from_numpy(subject.steps_to_ventricles.copy()).float(), GRID).on(grid, field=field).data
+    steps = (
+        Volume(2 * torch.from_numpy(subject.steps_to_ventricles.copy()).float(), GRID).resample(grid, field=field).data
+    )
     distance = steps.square().sum(dim=0).sqrt() + 1e-3
     moved = mm * torch.exp(-((distance / (14 + 1.2 * mm)) ** 2))
     return Volume(steps * torch.minimum(moved, distance + 1) / distance, grid).blurred(1.5).data

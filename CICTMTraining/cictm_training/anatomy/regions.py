@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cictm.network.anatomy import GRID
+from cictm.networks.anatomy import GRID
 from cictm_training.anatomy.subjects import Subject
 
 
@@ -23,7 +23,7 @@ class Regions:
     @staticmethod
     def of(subjects: Sequence[Subject]) -> "Regions":
         """From labelled subjects, compared in MNI152 space."""
-        places = GRID.places().reshape(-1, 3)
+        places = GRID.voxel_centres().reshape(-1, 3)
         maps = np.stack([subject.labels_at(places).astype(np.int32) for subject in subjects])
         labels = np.flatnonzero(np.bincount(maps.ravel()))
         numbers = np.searchsorted(labels, maps).reshape(-1, *GRID.shape)

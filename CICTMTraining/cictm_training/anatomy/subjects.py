@@ -12,15 +12,16 @@ import torch
 from scipy import ndimage
 
 from cictm.errors import InputError
-from cictm.files.reading import read_image
-from cictm.files.whole import whole_file
-from cictm.geometry import Grid, Volume
-from cictm.geometry.affines import move
-from cictm.listing import Entry
-from cictm.network.anatomy import GRID
-from cictm.preprocessing import Brain, preprocess
-from cictm.preprocessing.mask import background_level
-from cictm_training.preparation.cache import key_of
+from cictm.geometry.affines import apply_affine
+from cictm.geometry.grid import Grid
+from cictm.geometry.volume import Volume
+from cictm.io.atomic import atomic_write
+from cictm.io.images import read_image
+from cictm.io.scan_table.record import ScanRecord
+from cictm.networks.anatomy import GRID
+from cictm.preprocessing.brain_extraction import background_level
+from cictm.preprocessing.scan import PreprocessedScan, preprocess
+from cictm_training.data.cache import key_of
 
 # Label numbers of the MICCAI 2012 protocol, with DLMUSE's lobes of white matter.
 LATERAL_VENTRICLES = (51, 52)
@@ -53,13 +54,13 @@ class Quantised(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """One person's images, all in one world (LPS mm), to which `pose` (4×4) takes MNI152.
+    """One person's images, all in one world (LPS mm), to which `mni_affine` (4×4) takes MNI152.
 
     `images` are preprocessed brains: the T1 first, then any other contrasts. `head` is the unstripped T1 on the same
     scale of intensities. `labels` holds the number of the region at each voxel.
     """
 
-    pose: np.ndarray
+    mni_affine: np.ndarray
     images: Sequence[Quantised]
     mask: Quantised
     head: Quantised | None
@@ -69,15 +70,15 @@ class Subject:
     def labels_at(self, points: np.ndarray) -> np.ndarray:
         """The nearest voxel's label at [..., 3] points of MNI152 (LPS mm)."""
         assert self.labels is not None
-        indices = np.rint(move(self.labels.grid.inverse @ self.pose, points))
+        indices = np.rint(apply_affine(self.labels.grid.inverse @ self.mni_affine, points))
         x, y, z = np.moveaxis(np.clip(indices, 0, self.labels.grid.size - 1).astype(int), -1, 0)
         return self.labels.array[z, y, x].astype(int)
 
     @cached_property
     def levels(self) -> list[TissueLevels]:
         """For each of the `images`, at the voxels that the T1 shows to be least mixed with other tissues."""
-        labels = self.labels_at(GRID.places())
-        arrays = [image.volume().on(GRID, self.pose).array for image in self.images]
+        labels = self.labels_at(GRID.voxel_centres())
+        arrays = [image.volume().resample(GRID, self.mni_affine).array for image in self.images]
         tissues = []
         for members, percentiles in ((LATERAL_VENTRICLES, (0, 20)), (CORTEX, (35, 65)), (WHITE_MATTER, (40, 100))):
             tissue = np.isin(labels, members)
@@ -88,7 +89,7 @@ class Subject:
     @cached_property
     def steps_to_ventricles(self) -> np.ndarray:
         """[(x, y, z), z, y, x] on `GRID`: the step, in its voxels, to the nearest voxel of a lateral ventricle."""
-        elsewhere = ~np.isin(self.labels_at(GRID.places()), LATERAL_VENTRICLES)
+        elsewhere = ~np.isin(self.labels_at(GRID.voxel_centres()), LATERAL_VENTRICLES)
         nearest = ndimage.distance_transform_edt(elsewhere, return_distances=False, return_indices=True)
         return (nearest - np.indices(GRID.shape))[::-1].astype(np.int8)
 
@@ -96,10 +97,10 @@ class Subject:
     def lesion_points(self) -> np.ndarray:
         """[n, 3]: the lesion's voxels in MNI152 (LPS mm)."""
         assert self.lesion is not None
-        return self.lesion.volume().on(GRID, self.pose).points()
+        return self.lesion.volume().resample(GRID, self.mni_affine).points()
 
 
-def load_subject(rows: Sequence[Entry], folder: Path) -> Subject:
+def load_subject(rows: Sequence[ScanRecord], folder: Path) -> Subject:
     """From one person's rows of a table: the T1 with its labels and lesion, then other contrasts that line up with it.
 
     What is preprocessed is kept in `folder`, under a name that follows the voxels.
@@ -120,7 +121,7 @@ def load_subject(rows: Sequence[Entry], folder: Path) -> Subject:
             return Quantised(voxels, Grid(voxels.shape, file[f"{name}_matrix"]), top)
 
         return Subject(
-            pose=file["pose"],
+            mni_affine=file["pose"],
             images=[stored(f"image{number}") for number in range(len(scans))],
             mask=stored("mask"),
             head=stored("head", _BRIGHTEST_IN_HEAD) if "head" in file else None,
@@ -139,17 +140,17 @@ def _store(path: Path, scans: Sequence[Volume], lesion: Volume | None) -> None:
         volumes["head"] = _head(scans[0], brain)
     if lesion is not None:
         volumes["lesion"] = Volume.from_array(lesion.array != 0, lesion.grid).coarsened(2)
-    arrays = {"pose": brain.pose.matrix}
+    arrays = {"pose": brain.mni_affine.matrix}
     for name, volume in volumes.items():
         arrays[name] = np.rint(255 * np.nan_to_num(volume.array).clip(0, 1)).astype(np.uint8)
         arrays[f"{name}_matrix"] = volume.grid.matrix
-    with whole_file(path) as file:
+    with atomic_write(path) as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
 
 
-def _head(scan: Volume, brain: Brain) -> Volume:
+def _head(scan: Volume, brain: PreprocessedScan) -> Volume:
     """The scan every 2 mm in its own world, as a share of `_BRIGHTEST_IN_HEAD` on the preprocessed brain's scale."""
     head = Volume(scan.data - background_level(scan), scan.grid).coarsened(2)
-    inside = brain.mask.on(head.grid).array > 0.5
-    gain = np.nanmedian(brain.pyramid.levels[2].on(head.grid).array[inside]) / np.median(head.array[inside])
+    inside = brain.mask.resample(head.grid).array > 0.5
+    gain = np.nanmedian(brain.pyramid.levels[2].resample(head.grid).array[inside]) / np.median(head.array[inside])
     return Volume(head.data * float(gain / _BRIGHTEST_IN_HEAD), head.grid)

@@ -12,16 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cictm.errors import InputError
-from cictm.files import outputs
-from cictm.files.whole import whole_file
-from cictm.listing import Entry, read_cohort
-from cictm.network import Weights, load_weights, save_weights
-from cictm.network.anatomy import AnatomyConfig, AnatomyNetwork
+from cictm.io import output_dir
+from cictm.io.atomic import atomic_write
+from cictm.io.scan_table import read_scan_table
+from cictm.io.scan_table.record import ScanRecord
+from cictm.networks.anatomy import AnatomyConfig, AnatomyNetwork
+from cictm.networks.weights import Weights, load_weights, save_weights
 from cictm_training.anatomy.examples import MASKS, Example, random_example
 from cictm_training.anatomy.regions import Regions
 from cictm_training.anatomy.subjects import Subject, load_subject
 from cictm_training.anatomy.validation import model_labelled, validate
-from cictm_training.split import split
+from cictm_training.data.split import split
 from cictm_training.training.optimiser import MuonAndAdam
 from cictm_training.training.state import CHECKPOINT, WEIGHTS
 
@@ -58,10 +59,10 @@ def train_anatomy(
             no labels; without them, those are not used.
     """
     earlier = load_weights(start, AnatomyNetwork) if start else None
-    with outputs.claimed(folder, "subjects", (CHECKPOINT, WEIGHTS)):
+    with output_dir.lock_output_dir(folder, "subjects", (CHECKPOINT, WEIGHTS)):
         cache = folder / "subjects"
         cache.mkdir(exist_ok=True)
-        entries = read_cohort(scans)
+        entries = read_scan_table(scans)
         parts = split((entry.person for entry in entries), {})
         healthy = [load_subject([entry], cache) for entry in entries if parts[entry.person] == "train"]
         held_out = [
@@ -100,15 +101,15 @@ def train_anatomy(
                 log.info("Validation at step %d: %s", step, figures)
             if step % _STEPS_BETWEEN_SAVES == 0 or step == steps:
                 state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-                with whole_file(folder / CHECKPOINT) as file:
+                with atomic_write(folder / CHECKPOINT) as file:
                     torch.save(state | {"step": step, "seconds": seconds}, file)
                 log.info("Saved step %d of %d, after %.0f core-minutes", step, steps, seconds / 60)
     return folder / WEIGHTS
 
 
 def _patients(table: Path | None, cache: Path) -> list[Subject]:
-    rows: dict[str, list[Entry]] = defaultdict(list)
-    for entry in read_cohort(table) if table else ():
+    rows: dict[str, list[ScanRecord]] = defaultdict(list)
+    for entry in read_scan_table(table) if table else ():
         rows[entry.person].append(entry)
     return [load_subject(own, cache) for own in rows.values()]
 

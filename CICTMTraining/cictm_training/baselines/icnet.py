@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from cictm.network import Box, FieldNetwork
+from cictm.networks.base import FieldNetwork
+from cictm.networks.config import Box
 
 _REACH_VOXELS = 7
 

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cictm.network import Box, FieldNetwork
+from cictm.networks.base import FieldNetwork
+from cictm.networks.config import Box
 from cictm_training.warping import warp
 
 _SQUARINGS = 7

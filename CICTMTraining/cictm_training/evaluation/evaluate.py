@@ -13,19 +13,20 @@ import torch
 from matplotlib.figure import Figure
 
 from cictm import resources
-from cictm import threads as thread_owner
-from cictm.devices import choose_device
 from cictm.errors import InputError, RunError
-from cictm.files import outputs
-from cictm.files.paths import as_path
-from cictm.network import Weights, load_weights
-from cictm.settings import Device
+from cictm.io import output_dir
+from cictm.io.paths import as_path
+from cictm.networks.weights import Weights, load_weights
+from cictm.options import Device
+from cictm.runtime import threads as thread_owner
+from cictm.runtime.devices import choose_device
 from cictm_training.baselines import ICNet, VoxelMorph
-from cictm_training.evaluation import contenders, report
-from cictm_training.pictures.registration import five_columns, side_by_side
-from cictm_training.preparation import cache
-from cictm_training.preparation.folder import Prepared
+from cictm_training.data import cache
+from cictm_training.data.prepared_cohort import Prepared
+from cictm_training.evaluation import methods as contenders
+from cictm_training.evaluation import report
 from cictm_training.scoring.cases import Case, held_out_pairs
+from cictm_training.scoring.figures import five_columns, side_by_side
 from cictm_training.training.state import WEIGHTS
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def evaluate(
         raise InputError(f"The cohort in {str(prepared.folder)!r} has no test scans; that takes at least three people.")
     trained: dict[str, Weights] = {"Network": load_weights(as_path(weights or resources.WEIGHTS))}
     processor, why = choose_device(device)
-    with outputs.claimed(folder, report.DOCUMENT, ()), thread_owner.limited_to(threads):
+    with output_dir.lock_output_dir(folder, report.DOCUMENT, ()), thread_owner.limited_to(threads):
         report.check_destination(folder)
         if train_baselines:
             _train_baselines(prepared, folder, trained["Network"], device)

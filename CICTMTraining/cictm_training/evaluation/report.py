@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 import cictm
-from cictm.files import outputs
-from cictm.network import Weights
-from cictm.relation import STIFFER_FOR_AN_AVERAGE
-from cictm.results import methods
-from cictm_training.preparation.folder import Prepared
-from cictm_training.split import PARTS
+from cictm.io import output_dir
+from cictm.networks.weights import Weights
+from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
+from cictm.reporting import methods_text
+from cictm_training.data.prepared_cohort import Prepared
+from cictm_training.data.split import PARTS
 
 FORMAT = 1
 DOCUMENT, PAGE, PAIRS, CASE_FIGURE, COMPARISON_FIGURE = (
@@ -59,18 +59,20 @@ def check_destination(folder: Path) -> None:
 def write(folder: Path, document: dict[str, Any], rows: list[dict[str, Any]], pictures: Mapping[str, Figure]) -> None:
     """Replace the document, its page, the table of pairs and the `pictures`, which are by file name, together."""
     texts = {
-        DOCUMENT: outputs.as_document(_KIND, FORMAT, document),
+        DOCUMENT: output_dir.as_document(_KIND, FORMAT, document),
         PAGE: as_markdown(document),
-        PAIRS: outputs.as_csv(("pairs", "fixed", "moving", "method", *_FIGURES, "seconds"), rows),
+        PAIRS: output_dir.as_csv(("pairs", "fixed", "moving", "method", *_FIGURES, "seconds"), rows),
     }
     with _destination(folder).replacing() as staging:
-        outputs.stage(staging, texts)
+        output_dir.stage(staging, texts)
         for name, picture in pictures.items():
             picture.savefig(staging / name, dpi=110)
 
 
-def _destination(folder: Path) -> outputs.Destination:
-    return outputs.Destination(folder, DOCUMENT, "an evaluation", outputs.of_kind(_KIND, (DOCUMENT, *OTHER_FILES)))
+def _destination(folder: Path) -> output_dir.Destination:
+    return output_dir.Destination(
+        folder, DOCUMENT, "an evaluation", output_dir.of_kind(_KIND, (DOCUMENT, *OTHER_FILES))
+    )
 
 
 def summarise(rows: list[dict[str, Any]], setting: Setting) -> dict[str, Any]:
@@ -155,11 +157,11 @@ def _paragraph(setting: Setting, counts: dict[str, int]) -> str:
         f"Methods were compared with CICTM {cictm.__version__}. The cohort was split into {sizes} training, validation "
         f"and test scans (seed 42), by {unit}. "
         f"The test scans formed {pairs} pairs, in which no scan was the moving one twice within a kind.",
-        methods.of_preprocessing(setting.mask_sources),
+        methods_text.preprocessing_sentence(setting.mask_sources),
         "Unlike in the paper, each pair was then aligned by an affine fit of its own (Affine), from which every other "
         "method started.",
-        methods.of_network(setting.trained["Network"]),
-        methods.of_refinement(1, after_network=True, by_brightness=True, guided=True),
+        methods_text.network_sentences(setting.trained["Network"]),
+        methods_text.refinement_sentences(1, after_network=True, by_brightness=True, used_anatomy_features=True),
         f"Against the template, the smoothness was {STIFFER_FOR_AN_AVERAGE:g}. The features were left out for any pair "
         "whose affine fit contradicted a scan's pose.",
         "Network denotes the two predicted fields as they were, and Refined the result of that step.",

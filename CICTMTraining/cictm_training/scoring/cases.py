@@ -9,14 +9,17 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from cictm.geometry import Frames, Grid, Volume
-from cictm.geometry.affines import move
-from cictm.linear import fit_pair
-from cictm.network import Box, Prediction, network_grid, network_input
-from cictm.results.quality import of_raw_fields
-from cictm.similarity import Pyramid
-from cictm_training.preparation import cache
-from cictm_training.preparation.folder import TEMPLATE_KEY, Prepared, scan_file
+from cictm.geometry.affines import apply_affine
+from cictm.geometry.grid import Grid
+from cictm.geometry.halfway import HalfwayAffines
+from cictm.geometry.pyramid import Pyramid
+from cictm.geometry.volume import Volume
+from cictm.networks.config import Box
+from cictm.networks.inference import Prediction, network_grid, network_input
+from cictm.qc.metrics import raw_field_metrics
+from cictm.registration.linear import fit_pair
+from cictm_training.data import cache
+from cictm_training.data.prepared_cohort import TEMPLATE_KEY, Prepared, scan_file
 from cictm_training.scoring.metrics import METRICS, SMALLEST_LABEL_MM3, label_dice
 
 
@@ -39,11 +42,11 @@ def held_out_pairs(prepared: Prepared, part: str) -> dict[str, list[tuple[Path, 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """Two scans after the affine fit of the pair. Fields are in mm of the halfway space that `frames` define."""
+    """Two scans after the affine fit of the pair. Fields are in mm of the halfway space that `affines` define."""
 
-    fixed: cache.Scan
-    moving: cache.Scan
-    frames: Frames
+    fixed: cache.PreparedScan
+    moving: cache.PreparedScan
+    affines: HalfwayAffines
     box: Box
     to_template: bool = False
 
@@ -51,8 +54,8 @@ class Case:
     def load(fixed: Path, moving: Path, spacing: int = 1) -> "Case":
         """Read and align two prepared scans, to be scored on voxels of `spacing` mm: 1 or 2."""
         scans = cache.load(fixed), cache.load(moving)
-        frames = fit_pair(scans[0].posed, scans[1].posed, rigid=False)
-        return Case(*scans, frames, Box(spacing_mm=spacing), fixed.stem == TEMPLATE_KEY)
+        affines = fit_pair(scans[0].normalised, scans[1].normalised, rigid=False)
+        return Case(*scans, affines, Box(spacing_mm=spacing), fixed.stem == TEMPLATE_KEY)
 
     @property
     def grid(self) -> Grid:
@@ -62,39 +65,41 @@ class Case:
     @cached_property
     def images(self) -> tuple[Volume, Volume]:
         """The moving and the fixed image on `grid`, in [0, 1]."""
-        moving, fixed = network_input(self.fixed.posed.pyramid, self.moving.posed.pyramid, self.frames, self.box)
+        moving, fixed = network_input(
+            self.fixed.normalised.pyramid, self.moving.normalised.pyramid, self.affines, self.box
+        )
         return Volume(moving, self.grid), Volume(fixed, self.grid)
 
     def pyramids(self, device: torch.device) -> tuple[Pyramid, Pyramid]:
         """The fixed and the moving scan's images, each in its own world (LPS mm), on a device."""
-        return self.fixed.posed.pyramid.to(device), self.moving.posed.pyramid.to(device)
+        return self.fixed.normalised.pyramid.to(device), self.moving.normalised.pyramid.to(device)
 
     def on_grid(self, fields: Prediction) -> Prediction:
         """Both fields interpolated onto `grid`, on the CPU."""
-        return Prediction(*(field.to("cpu").on(self.grid, extend=True) for field in fields))
+        return Prediction(*(field.to("cpu").resample(self.grid, extend=True) for field in fields))
 
     def warped(self, forward: Volume) -> Volume:
         """The moving scan through a field on `grid`, interpolated once. What either scan lacks is black."""
-        fixed, moving = (scan.posed.pyramid.levels[self.box.spacing_mm] for scan in (self.fixed, self.moving))
-        warped = moving.on(self.grid, self.frames.to_moving, forward.data, extend=True).data
-        missing = (warped + fixed.on(self.grid, self.frames.to_fixed, extend=True).data).isnan()
+        fixed, moving = (scan.normalised.pyramid.levels[self.box.spacing_mm] for scan in (self.fixed, self.moving))
+        warped = moving.resample(self.grid, self.affines.to_moving, forward.data, extend=True).data
+        missing = (warped + fixed.resample(self.grid, self.affines.to_fixed, extend=True).data).isnan()
         return Volume(warped.masked_fill(missing, 0), self.grid)
 
     def score(self, fields: Prediction, metrics: Iterable[str] = METRICS) -> dict[str, float]:
         """Some of `METRICS`, folds and inverse error for two fields on `grid`, and label Dice if both have labels."""
         warped, fixed = self.warped(fields.forward).array, self.images[1].array
         figures = {name: METRICS[name](warped, fixed) for name in metrics}
-        return figures | of_raw_fields(fields, self.fixed.mask, self.frames) | self._label_dice(fields.forward)
+        return figures | raw_field_metrics(fields, self.fixed.mask, self.affines) | self._label_dice(fields.forward)
 
     def _label_dice(self, forward: Volume) -> dict[str, float]:
         """On the fixed labels' own voxels, over the labels that have 100 mm³ or more in both scans."""
         fixed, moving = self.fixed.labels, self.moving.labels
         if fixed is None or moving is None or not len(labels := np.intersect1d(_large(fixed), _large(moving))):
             return {}
-        to_halfway = np.linalg.inv(self.frames.to_fixed)
-        steps = forward.on(fixed.grid, to_halfway, extend=True).data.numpy()
-        points = move(to_halfway @ fixed.grid.matrix, np.indices(fixed.grid.shape)[::-1].T) + steps.T
-        indices = move(moving.grid.inverse @ self.frames.to_moving, points).T[::-1]
+        to_halfway = np.linalg.inv(self.affines.to_fixed)
+        steps = forward.resample(fixed.grid, to_halfway, extend=True).data.numpy()
+        points = apply_affine(to_halfway @ fixed.grid.matrix, np.indices(fixed.grid.shape)[::-1].T) + steps.T
+        indices = apply_affine(moving.grid.inverse @ self.affines.to_moving, points).T[::-1]
         warped = ndimage.map_coordinates(moving.array, indices, order=0, mode="grid-constant")
         return {"label_dice": label_dice(fixed.array.astype(int), warped.astype(int), labels)}
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from cictm_training.training.losses import ssim_factors
+from cictm_training.losses import ssim_factors
 
 SMALLEST_LABEL_MM3 = 100
 _BINS = 32

@@ -9,10 +9,12 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from cictm.errors import InputError
-from cictm.files.paths import as_path
-from cictm.network import Box, FieldNetwork, SwinUNet
+from cictm.io.paths import as_path
+from cictm.networks.base import FieldNetwork
+from cictm.networks.config import Box
+from cictm.networks.swin_unet import SwinUNet
+from cictm_training import losses
 from cictm_training.baselines import ICNet, VoxelMorph
-from cictm_training.training import losses
 
 MODELS: dict[str, type[FieldNetwork]] = {kind.name: kind for kind in (SwinUNet, VoxelMorph, ICNet)}
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}

@@ -11,9 +11,9 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from cictm.devices import as_local_rank, choose_device
 from cictm.errors import InputError
-from cictm.settings import thread_count
+from cictm.options import thread_count
+from cictm.runtime.devices import as_local_rank, choose_device
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,16 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from cictm.errors import RunError
-from cictm.network import FieldNetwork
-from cictm_training.training import augmentation, losses
+from cictm.networks.base import FieldNetwork
+from cictm_training import losses
+from cictm_training.data import augmentation
 from cictm_training.training.config import Config
 from cictm_training.training.optimiser import MuonAndAdam
 from cictm_training.training.pairs import Pair, PairLoader, Pairs
 from cictm_training.training.state import FORMAT, Limits, State
 
 
-class Learner(LightningModule):
+class RegistrationModule(LightningModule):
     """Trains `network` on one pair per step and process. `terms` holds the last step's unweighted loss terms."""
 
     def __init__(self, network: FieldNetwork, pairs: Pairs, config: Config, limits: Limits, state: State) -> None:
@@ -75,7 +76,7 @@ def loss_terms(network: FieldNetwork, pair: Pair, config: Config, names: list[st
     """The unweighted terms for one pair. The network sees re-shaded images, but is scored on the clean ones."""
     torch.manual_seed(pair.seed)
     random, images = np.random.default_rng(pair.seed), pair.images()
-    seen = [augmentation.reshaded(image, random) for image in images] if config.augment else images
+    seen = [augmentation.random_intensity(image, random) for image in images] if config.augment else images
     device = images[0].device
     with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and _has_bfloat16(device)):
         fields = torch.stack(network.both_orders(*seen))

@@ -11,13 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cictm.geometry import Frames, Grid
-from cictm.geometry.halfway import across
-from cictm.network import Box, network_grid, network_input
-from cictm.refinement import Level, refine
-from cictm.similarity import Pyramid
-from cictm_training.preparation import cache
-from cictm_training.training import augmentation
+from cictm.geometry.grid import Grid
+from cictm.geometry.halfway import HalfwayAffines, halfway_to_displacement
+from cictm.geometry.pyramid import Pyramid
+from cictm.networks.config import Box
+from cictm.networks.inference import network_grid, network_input
+from cictm.registration.deformable import Level, refine
+from cictm_training.data import augmentation, cache
 from cictm_training.training.config import Config
 
 _TEACHER = (Level(4, 25, 0.65), Level(2, 20, 0.65), Level(1, 20, 0.42))
@@ -26,27 +26,27 @@ _PREFETCHED = 3
 
 @dataclass(frozen=True)
 class Pair:
-    """Two brains in their own worlds (LPS mm), which `frames` place in MNI152 space. `seed` is for further chance."""
+    """Two brains in their own worlds (LPS mm), which `affines` place in MNI152 space. `seed` is for further chance."""
 
     fixed: Pyramid
     moving: Pyramid
-    frames: Frames
+    affines: HalfwayAffines
     box: Box
     seed: int
 
     def to(self, device: torch.device) -> "Pair":
         """The same pair on a device."""
-        return Pair(self.fixed.to(device), self.moving.to(device), self.frames, self.box, self.seed)
+        return Pair(self.fixed.to(device), self.moving.to(device), self.affines, self.box, self.seed)
 
     def images(self) -> tuple[Tensor, Tensor]:
         """The moving and the fixed image, [1, z, y, x] in [0, 1] on the network's grid."""
-        return network_input(self.fixed, self.moving, self.frames, self.box)
+        return network_input(self.fixed, self.moving, self.affines, self.box)
 
     def refined_fields(self, grid: Grid) -> Tensor:
         """The refined fixed-to-moving and moving-to-fixed field on a halfway grid: [2, (x, y, z), z, y, x] in mm."""
         region = network_grid(self.box).with_spacing(8)
-        halfway = refine(self.fixed, self.moving, self.frames, region, levels=_teacher_levels(self.box))
-        return torch.stack([across(halfway, sign, np.eye(4), grid).data for sign in (1, -1)])
+        halfway = refine(self.fixed, self.moving, self.affines, region, levels=_teacher_levels(self.box))
+        return torch.stack([halfway_to_displacement(halfway, sign, np.eye(4), grid).data for sign in (1, -1)])
 
     def distance_from_teacher(self, fields: Tensor, images: Sequence[Tensor]) -> Tensor:
         """The mean distance in mm from `refined_fields`, mostly inside the brain.
@@ -74,11 +74,11 @@ class Pairs:
         if len(files) == 1 or random.random() < self._config.template_share:
             files = [self._template, files[0]]
         spacings = {self._box.spacing_mm, *(level.spacing for level in _teacher_levels(self._box))}
-        fixed, moving = (cache.load_posed(file, spacings) for file in files)
-        frames = Frames(fixed.pose, moving.pose)
+        fixed, moving = (cache.load_normalised(file, spacings) for file in files)
+        affines = HalfwayAffines(fixed.mni_affine, moving.mni_affine)
         if self._config.augment:
-            frames = augmentation.misplaced(frames, network_grid(self._box).centre, random)
-        return Pair(fixed.pyramid, moving.pyramid, frames, self._box, int(random.integers(2**31)))
+            affines = augmentation.random_affine(affines, network_grid(self._box).centre, random)
+        return Pair(fixed.pyramid, moving.pyramid, affines, self._box, int(random.integers(2**31)))
 
 
 @dataclass(frozen=True)

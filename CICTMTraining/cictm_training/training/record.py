@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cictm.network import Weights
+from cictm.networks.weights import Weights
 from cictm_training.training.config import Config, read_config
 from cictm_training.training.state import State
 

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from cictm.errors import InputError
-from cictm.files.whole import FileInUse, whole_file
+from cictm.io.atomic import FileInUse, atomic_write
 
 FORMAT = 1
 CHECKPOINT, WEIGHTS, BEST, CURVE, BOARD = (
@@ -66,7 +66,7 @@ class Checkpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         self.in_use = None
         try:
-            with whole_file(Path(path)) as file:
+            with atomic_write(Path(path)) as file:
                 torch.save(checkpoint, file)
         except FileInUse as error:
             self.in_use = error

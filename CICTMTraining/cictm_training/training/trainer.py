@@ -16,17 +16,18 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from cictm import resources
-from cictm import threads as thread_owner
 from cictm.errors import InputError, RunError
-from cictm.files import outputs
-from cictm.files.paths import as_path
-from cictm.network import SwinUNet, Weights, load_weights
-from cictm.settings import Device
-from cictm_training.preparation.folder import TEMPLATE_KEY, Prepared, scan_file
+from cictm.io import output_dir
+from cictm.io.paths import as_path
+from cictm.networks.swin_unet import SwinUNet
+from cictm.networks.weights import Weights, load_weights
+from cictm.options import Device
+from cictm.runtime import threads as thread_owner
+from cictm_training.data.prepared_cohort import TEMPLATE_KEY, Prepared, scan_file
+from cictm_training.training.callbacks import CheckpointAndValidate
 from cictm_training.training.config import MODELS, Config, read_config
-from cictm_training.training.keeper import Keeper
 from cictm_training.training.launch import Launch, plan
-from cictm_training.training.module import Learner
+from cictm_training.training.module import RegistrationModule
 from cictm_training.training.pairs import Pairs
 from cictm_training.training.record import origin_of
 from cictm_training.training.state import (
@@ -92,7 +93,7 @@ def train(
         raise InputError(f"The cohort in {str(prepared.folder)!r} has no scans to train on.")
     launch, chosen = plan(device, processes, nodes, threads), None if config is None else read_config(config)
     with (
-        outputs.claimed(folder, CHECKPOINT, (WEIGHTS, BEST, CURVE)) if launch.is_first else nullcontext(),
+        output_dir.lock_output_dir(folder, CHECKPOINT, (WEIGHTS, BEST, CURVE)) if launch.is_first else nullcontext(),
         thread_owner.limited_to(launch.threads),
         torch.random.fork_rng(devices=[]),
         _lightning_tamed(),
@@ -106,8 +107,8 @@ def train(
         if given:
             network.load_state_dict(given.network.state_dict())
         pairs = Pairs(scans, scan_file(prepared.folder, TEMPLATE_KEY), recipe)
-        learner = Learner(network, pairs, recipe, Limits(max_steps or recipe.steps, max_minutes), state)
-        keeper = Keeper(learner, Validation(prepared), folder)
+        learner = RegistrationModule(network, pairs, recipe, Limits(max_steps or recipe.steps, max_minutes), state)
+        keeper = CheckpointAndValidate(learner, Validation(prepared), folder)
         if learner.limits.progress(state) < 1:
             _fit(learner, keeper, folder, launch)
         elif launch.is_first:
@@ -163,7 +164,7 @@ def _default_config(launch: Launch) -> Config:
     return read_config("cpu")
 
 
-def _fit(learner: Learner, keeper: Keeper, folder: Path, launch: Launch) -> None:
+def _fit(learner: RegistrationModule, keeper: CheckpointAndValidate, folder: Path, launch: Launch) -> None:
     state, step = learner.state, learner.state.step
     if launch.hardware not in (used := state.hardware.split(", then ")):
         state.hardware = ", then ".join(filter(None, [*used, launch.hardware]))

@@ -5,10 +5,11 @@ from statistics import mean
 import torch
 from matplotlib.figure import Figure
 
-from cictm.network import FieldNetwork, predict
-from cictm_training.pictures.registration import five_columns
-from cictm_training.preparation.folder import Prepared
+from cictm.networks.base import FieldNetwork
+from cictm.networks.inference import predict
+from cictm_training.data.prepared_cohort import Prepared
 from cictm_training.scoring.cases import Case, held_out_pairs
+from cictm_training.scoring.figures import five_columns
 
 FIGURES = ("label_dice", "ncc", "folded_pct", "inverse_error_mm")
 _MOST_PAIRS = {"scan to scan": 8, "scan to template": 2}
@@ -27,7 +28,7 @@ class Validation:
         network.eval()
         for files in self.pairs:
             case = Case.load(*files, spacing=min(network.config.spacing_mm, 2))
-            fields = case.on_grid(predict(network, *case.pyramids(device), case.frames))
+            fields = case.on_grid(predict(network, *case.pyramids(device), case.affines))
             rows.append(case.score(fields, metrics=("ncc",)))
         network.train()
         values = {name: [row[name] for row in rows if name in row] for name in FIGURES}

@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cictm import resources
+from cictm.options import Device, Method
+
+ADVANCED = "Advanced (rarely needed)"
+
+Fixed = Annotated[
+    str,
+    typer.Option(
+        metavar="FILE",
+        help=f"The scan that stays still. Write mni152 for the built-in standard brain, {resources.TEMPLATE_NAME}.",
+    ),
+]
+Scans = Annotated[
+    Path, typer.Option(metavar="TABLE", help="A CSV or TSV table with a column named image, or a BIDS folder.")
+]
+Output = Annotated[
+    Path,
+    typer.Option(
+        metavar="FOLDER", help="The folder for the results. It is made if needed; an earlier result in it is replaced."
+    ),
+]
+Folder = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to. It is made if needed.")]
+MethodOption = Annotated[
+    Method,
+    typer.Option(
+        help="**refined** reshapes the brain, and is the most accurate. **network** reshapes it roughly. "
+        "**affine** only moves, turns and stretches it. **rigid** only moves and turns it: "
+        "choose that to compare two scans of one person."
+    ),
+]
+Smoothness = Annotated[
+    float,
+    typer.Option(metavar="X", help="From 0.25 to 10. Larger values reshape more gently.", rich_help_panel=ADVANCED),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE|none", help="Another trained network, or none to use no network.", rich_help_panel=ADVANCED
+    ),
+]
+Initial = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TRANSFORM",
+        help="A rigid or affine ITK transform to start from, such as the affine.tfm of another result.",
+        rich_help_panel=ADVANCED,
+    ),
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="How many processor cores to use. All, if left out.",
+        min=1,
+        max=1024,
+        rich_help_panel=ADVANCED,
+    ),
+]
+DeviceOption = Annotated[
+    Device, typer.Option(help="auto uses an NVIDIA graphics card (cuda) if one works.", rich_help_panel=ADVANCED)
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="A running dask scheduler, such as tcp://node1:8786, whose workers see the same files. "
+        "Workers on this machine, if left out.",
+        rich_help_panel=ADVANCED,
+    ),
+]
+Verbose = Annotated[
+    bool,
+    typer.Option("--verbose", help="Also show the traceback of an unexpected error.", rich_help_panel=ADVANCED),
+]
+
+
+def mask_option(role: str, *spellings: str) -> Any:
+    """The option for the brain mask of one scan, such as the fixed one."""
+    words = (
+        f"Your own outline of the brain in the {role} scan: an image that is 0 outside it. Found for you, if left out."
+    )
+    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)
+
+
+def exclude_option(role: str, *spellings: str) -> Any:
+    """The option for its exclusion mask."""
+    words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
+    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)

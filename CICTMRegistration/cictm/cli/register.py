@@ -1,0 +1,85 @@
+"""`cictm register` and `cictm demo`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cictm
+from cictm import resources
+from cictm.cli import options
+from cictm.cli.options import exclude_option, mask_option
+from cictm.cli.terminal import FAILED, STOPPED, running_a_command, show_verdict, stage_lines
+from cictm.io.paths import as_path
+from cictm.io.result_folder import check_destination
+from cictm.runtime.stderr import suppress_stderr
+
+
+def register(
+    fixed: options.Fixed,
+    moving: Annotated[str, typer.Option(metavar="FILE", help="The scan that is moved and reshaped to match it.")],
+    output: options.Output,
+    method: options.MethodOption = "refined",
+    smoothness: options.Smoothness = 1.0,
+    weights: options.Weights = None,
+    device: options.DeviceOption = "auto",
+    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
+    moving_mask: Annotated[str | None, mask_option("moving")] = None,
+    fixed_exclude: Annotated[str | None, exclude_option("fixed")] = None,
+    moving_exclude: Annotated[str | None, exclude_option("moving")] = None,
+    initial: options.Initial = None,
+    threads: options.Threads = None,
+) -> None:
+    """Reshape one brain scan (moving) so that it matches another (fixed).
+
+    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull.
+    T2 and FLAIR are recognised too. The scans are never changed.
+
+    The output folder gets the reshaped scan (warped.nii.gz), how far each part moved (displacement.nii.gz), where the
+    moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.html).
+
+    Example: cictm register --fixed mni152 --moving scan.nii.gz --output result
+
+    Exit status: 0 done, 2 input refused, 3 done but not to be trusted, 1 anything else.
+    """
+    files = {
+        "fixed": fixed,
+        "moving": moving,
+        "fixed_mask": fixed_mask,
+        "moving_mask": moving_mask,
+        "fixed_exclude": fixed_exclude,
+        "moving_exclude": moving_exclude,
+        "initial": initial,
+    }
+    _run(files, output, method=method, smoothness=smoothness, weights=weights, device=device, threads=threads)
+
+
+def demo(output: options.Output = Path("cictm-demo"), threads: options.Threads = None) -> None:
+    """Try it out on built-in scans: a real head (Colin27) is matched to the standard brain (MNI152NLin2009aSym)."""
+    _run({"fixed": resources.TEMPLATE_ALIAS, "moving": str(resources.DEMO_SCAN)}, output, threads=threads)
+
+
+COMMANDS = (register, demo)
+
+
+def _run(files: dict[str, Any], output: Path, **choices: Any) -> None:
+    output = as_path(output)
+    with running_a_command(STOPPED), suppress_stderr(), stage_lines() as progress:
+        check_destination(output, [as_path(path) for path in files.values() if path])
+        result = cictm.register(**files, progress=progress, lazy=True, **choices)
+        progress("Writing the results", 1.0)
+        result.save(output)
+    report, figures = result.report, result.report["quality"]
+    show_verdict(report)
+    typer.echo(
+        f"Correlation {figures['correlation']:.2f}, {figures['folded_voxels']} folded voxels, "
+        f"inverse error {figures['inverse_error_mm']:.2f} mm. Ran on {report['device']} ({report['device_note']})."
+    )
+    if report["settings"]["method"] == "network" and (raw := report["network_raw"]):
+        typer.echo(
+            f"Before merging and repair, the network's own fields fold in {raw['folded_pct']:.3f} % of the brain "
+            f"and miss each other by {raw['inverse_error_mm']:.2f} mm."
+        )
+    typer.echo(f"Results are in {typer.format_filename(output)}")
+    if report["verdict"] == "fail":
+        raise typer.Exit(FAILED)

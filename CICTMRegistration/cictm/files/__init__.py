@@ -1,1 +1,0 @@
-"""Reading and writing images, and converting to and from SimpleITK."""

@@ -1,0 +1,1 @@
+"""Reading and writing: images, transforms, points, tables and output folders."""

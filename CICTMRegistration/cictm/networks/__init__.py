@@ -1,0 +1,1 @@
+"""The Swin-UNet that predicts a displacement field, the anatomy network, and their weights."""

@@ -1,0 +1,1 @@
+"""Quality control: maps, metrics, hot spots, and the verdict with its limits."""

@@ -1,0 +1,1 @@
+"""The numerical methods: similarity, linear and deformable optimisation, regularisation, inversion, fold test."""

@@ -1,1 +1,0 @@
-"""Many scans at once: a cohort against one fixed image, and a study's template."""

@@ -1,1 +1,0 @@
-"""Tensor-based morphometry: statistics on the log-Jacobians of a cohort."""

@@ -1,0 +1,1 @@
+"""Running a table of scans on workers, for every command that takes one."""

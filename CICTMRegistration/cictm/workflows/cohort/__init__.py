@@ -1,0 +1,1 @@
+"""`cictm.cohort`: every scan of a study registered to one fixed image."""

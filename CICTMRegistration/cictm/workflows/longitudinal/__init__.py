@@ -1,0 +1,1 @@
+"""`cictm.change`: percentage brain volume change (PBVC) between one person's visits."""

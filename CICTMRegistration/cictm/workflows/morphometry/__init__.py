@@ -1,0 +1,1 @@
+"""`cictm.morphometry`: tensor-based morphometry, a voxel-wise GLM with FWE correction by permutation."""

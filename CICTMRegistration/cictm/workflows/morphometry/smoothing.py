@@ -1,0 +1,73 @@
+"""Reading a cohort's log-Jacobians, and smoothing them within the brain."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cictm.errors import InputError
+from cictm.geometry.affines import affine
+from cictm.geometry.grid import Grid
+from cictm.geometry.volume import Volume
+from cictm.io.image_writing import read_volume
+from cictm.workflows.morphometry.selection import Registered
+
+_FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
+
+
+class Smoother:
+    """For maps on the grid of a brain `mask`. `grid` has every n-th of its voxels, about `voxel_size` mm apart.
+
+    `inside` (boolean, [z, y, x] on `grid`) marks the voxels that are tested. Lists of voxels are in its order.
+    """
+
+    def __init__(self, mask: Volume, fwhm: float, voxel_size: float) -> None:
+        self._box = _box_around(mask.array > 0)
+        start, stop = np.array([(span.start, span.stop) for span in self._box[::-1]]).T
+        self._mask = Volume.from_array(mask.array[self._box] > 0, mask.grid.window(start, stop))
+        self._sigma = fwhm / _FWHM_PER_SIGMA
+        strides = np.maximum(np.round(voxel_size / mask.grid.spacing), 1).astype(int)
+        self._sampled = tuple(slice(None, None, stride) for stride in strides[::-1])
+        self.inside = self._mask.array[self._sampled] > 0
+        self.grid = Grid(self.inside.shape, self._mask.grid.matrix @ affine(strides), mask.grid.codes)
+        self._weight = self._blurred(self._mask.array)
+
+    def __call__(self, voxels: np.ndarray) -> np.ndarray:
+        """[voxel] from a [z, y, x] map: Gaussian means of the brain's voxels alone, so that its edge does not fade."""
+        return np.asarray(self._blurred(voxels[self._box] * self._mask.array) / self._weight)
+
+    def image(self, values: np.ndarray, outside: float = 0) -> Volume:
+        """On `grid`, from a value for each voxel."""
+        array = np.full(self.grid.shape, outside, np.float32)
+        array[self.inside] = values
+        return Volume.from_array(array, self.grid)
+
+    def _blurred(self, voxels: np.ndarray) -> np.ndarray:
+        return Volume.from_array(voxels, self._mask.grid).blurred(self._sigma).array[self._sampled][self.inside]
+
+
+def read_map(scan: Registered, grid: Grid) -> np.ndarray:
+    """[z, y, x]: a scan's log-Jacobian, which must be on the cohort's `grid`."""
+    remedy = f"delete the folder {str(scan.map.parent)!r} and run cictm cohort again"
+    found = read_file(scan.map, remedy)
+    if found.grid.shape != grid.shape or not np.allclose(found.grid.matrix, grid.matrix, rtol=0, atol=1e-3):
+        raise InputError(f"The log-Jacobian of {scan.entry.name!r} is not on the fixed image's grid; {remedy}.")
+    return found.array
+
+
+def read_file(path: Path, remedy: str) -> Volume:
+    """An image that `cictm cohort` wrote."""
+    try:
+        volume = read_volume(path)
+    except OSError as error:
+        raise InputError(f"{str(path)!r} cannot be read: {error.strerror or 'it is damaged'}; {remedy}.") from None
+    if not np.isfinite(volume.array.sum()):
+        raise InputError(f"{str(path)!r} holds values that are not numbers; {remedy}.")
+    return volume
+
+
+def _box_around(mask: np.ndarray) -> tuple[slice, ...]:
+    """With a voxel to spare where there is one, because the filter repeats the outer voxels."""
+    return tuple(
+        slice(max(indices.min() - 1, 0), min(indices.max() + 2, count))
+        for indices, count in zip(np.nonzero(mask), mask.shape, strict=True)
+    )

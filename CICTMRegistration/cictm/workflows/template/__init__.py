@@ -1,0 +1,1 @@
+"""`cictm.template`: groupwise registration to an unbiased study template."""

@@ -1,0 +1,1 @@
+"""From a cohort to preprocessed scans on disk, split for training, and their augmentation."""

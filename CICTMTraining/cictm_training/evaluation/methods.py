@@ -1,0 +1,98 @@
+"""The methods that are compared. Each starts from a case's affine alignment, and gives its two fields."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+
+from cictm.errors import RunError
+from cictm.geometry.grid import Grid
+from cictm.geometry.halfway import HalfwayAffines
+from cictm.geometry.volume import Volume
+from cictm.networks.base import FieldNetwork
+from cictm.networks.inference import Prediction, predict
+from cictm.networks.weights import bundled_anatomy
+from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
+from cictm.pipeline.stages import DeformationRecipe, deform
+from cictm.registration.inversion import solve_transform_pair
+from cictm.runtime import threads as thread_owner
+from cictm_training.scoring.cases import Case
+
+# Fixed-to-moving and moving-to-fixed displacements, in mm of the case's halfway space.
+Contender = Callable[[Case], Prediction]
+
+
+def affine(case: Case) -> Prediction:
+    """The start that all share: no further displacement."""
+    still = Volume(torch.zeros(3, *case.grid.shape), case.grid)
+    return Prediction(still, still)
+
+
+def raw(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
+    """A network's own two fields, neither merged nor repaired."""
+    return predict(network.to(device), *case.pyramids(device), case.affines)
+
+
+def refined(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
+    """What `register` does for two people's T1 scans, solved in the halfway space instead of the scans' own."""
+    normalised = [
+        scan.normalised._replace(pyramid=scan.normalised.pyramid.to(device)) for scan in (case.fixed, case.moving)
+    ]
+    recipe = DeformationRecipe(
+        network.cpu(), bundled_anatomy().network, STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0
+    )
+    field = deform(normalised[0], normalised[1], case.affines, recipe).field
+    solved = solve_transform_pair(field, HalfwayAffines(np.eye(4), np.eye(4)), case.grid, case.grid)
+    return Prediction(*(transform.residual for transform in solved.transforms))
+
+
+def imported_ants() -> ModuleType:
+    """antspyx, which is slow to import, and takes its number of threads from the environment, once."""
+    os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = str(thread_owner.count())
+    return import_module("ants")
+
+
+def ants_syn(folder: Path, case: Case) -> Prediction:
+    """ANTsPy's preset SyN with its defaults. It works through files, which stay inside `folder` until removed."""
+    ants, grid = imported_ants(), case.grid
+    origin, spacing = tuple(grid.matrix[:3, 3]), tuple(grid.spacing)
+    moving, fixed = (ants.from_numpy(image.array.T, origin, spacing) for image in case.images)
+    with tempfile.TemporaryDirectory(prefix=".ants-", dir=folder) as scratch:
+        # Relative, because ANTs would split a path at a comma or a bracket.
+        try:
+            with _inside(Path(scratch)):
+                ants.registration(fixed, moving, "SyN", outprefix="syn")
+        except RuntimeError as error:
+            raise RunError(f"ANTs failed on this pair ({error}), so nothing was written.") from None
+        linear = sitk.ReadTransform(Path(scratch) / "syn0GenericAffine.mat")
+        there, back = (
+            sitk.DisplacementFieldTransform(
+                sitk.ReadImage(Path(scratch) / f"syn1{name}.nii.gz", sitk.sitkVectorFloat64)
+            )
+            for name in ("Warp", "InverseWarp")
+        )
+    return Prediction(_tabulated([linear, there], grid), _tabulated([back, linear.GetInverse()], grid))
+
+
+@contextmanager
+def _inside(folder: Path) -> Iterator[None]:
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
+
+
+def _tabulated(transforms: list[sitk.Transform], grid: Grid) -> Volume:
+    """The displacement (LPS mm) on a grid of ITK transforms that are applied from last to first."""
+    places = grid.size.tolist(), grid.matrix[:3, 3], grid.spacing, grid.direction.ravel()
+    field = sitk.TransformToDisplacementField(sitk.CompositeTransform(transforms), sitk.sitkVectorFloat32, *places)
+    return Volume(torch.from_numpy(sitk.GetArrayFromImage(field)).movedim(-1, 0).contiguous(), grid)

@@ -1,1 +1,0 @@
-"""The figures of the paper, drawn without a screen."""

@@ -1,1 +1,0 @@
-"""From a cohort to a folder of preprocessed scans, split for training."""
