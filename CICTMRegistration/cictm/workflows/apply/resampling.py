@@ -1,23 +1,20 @@
 """Scans and label maps on the other scan's grid, and what the user should know about them."""
 
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
-import torch
 
 from cictm.errors import InputError
-from cictm.geometry.affines import affine, apply_affine
+from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
-from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 from cictm.io.fill_value import check_fill, default_fill
 from cictm.io.input_space import MOST_OUTSIDE, Lattice, fits_target_better
+from cictm.io.label_maps import resample_nearest
 from cictm.io.labels import looks_like_labels, restore_labels
 from cictm.workflows.apply import direction
 from cictm.workflows.apply.directed_result import DirectedResult, within
 
-_VOXELS_PER_SLAB = 2**20
 _SAMPLES = 20_000
 
 
@@ -49,7 +46,7 @@ def resample_image(
     if as_labels:
         if not present.all():
             layers = np.where(present, layers, layers.dtype.type(fill))
-        carried = pull_nearest(layers, grid, way.pulling, way.target_grid, fill)
+        carried = resample_nearest(layers, grid, way.pulling, way.target_grid, fill)
         if labels is None:
             notices.append("It looks like a label map, so its values were kept as they are, without blending.")
         if has_patches:
@@ -66,18 +63,7 @@ def resample_image(
     return carried, [*notices, *_what_lies_outside(points, way, as_labels or has_patches)]
 
 
-def pull_nearest(layers: np.ndarray, grid: Grid, pulling: Transform, target: Grid, fill: float = 0) -> np.ndarray:
-    """[z, y, x, layer] on `target`: the voxel that holds each pulled point, or `fill`. No value is converted."""
-    # Eight voxels, just beyond the corners of `grid`, that hold their own index: interpolating them gives any index.
-    ends = np.array(list(product(*((-1, count) for count in grid.shape))), np.float32)
-    lattice = Grid((2, 2, 2), grid.matrix @ affine(grid.size + 1, target=-1))
-    ramps = Volume(torch.from_numpy(ends.T.reshape(3, 2, 2, 2).copy()), lattice)
-    result = np.full((*target.shape, layers.shape[3]), fill, layers.dtype)
-    for span, slab in target.slabs(max(1, _VOXELS_PER_SLAB // target.size[:2].prod())):
-        indices = np.floor(pulling.warp(ramps, slab, extend=True).data.numpy() + 0.5).astype(np.int32)
-        inside = ((indices >= 0) & (indices < np.reshape(grid.shape, (3, 1, 1, 1)))).all(axis=0)
-        result[span][inside] = layers[tuple(axis[inside] for axis in indices)]
-    return result
+pull_nearest = resample_nearest
 
 
 def _pull_linear(voxels: np.ndarray, present: np.ndarray, grid: Grid, way: DirectedResult, fill: float) -> np.ndarray:
@@ -91,7 +77,7 @@ def _pull_linear(voxels: np.ndarray, present: np.ndarray, grid: Grid, way: Direc
 
     if fill == 0 and present.all():
         return pull(voxels, extend=False)
-    known = pull_nearest(present[..., None], grid, way.pulling, way.target_grid)[..., 0]
+    known = resample_nearest(present[..., None], grid, way.pulling, way.target_grid)[..., 0]
     carried = pull(np.where(present, voxels, 0), extend=True)
     if not present.all():
         np.divide(carried, pull(present, extend=True), out=carried, where=known)
