@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cictm.pipeline.pair_type import MOST_DRIFT_MM
+from cictm.qc import schema
 from cictm.qc.schema import Reason
 
 Findings = Mapping[str, Any]
 
-NOTICE = "For research use, not for diagnosis. Tested on adult brain MRI."
+NOTICE = schema.NOTICE
 BRAINLIKE = 0.3  # template match: real brains of any contrast score 0.4 to 0.6
 MIRRORED = Reason(
     "mirrored",
