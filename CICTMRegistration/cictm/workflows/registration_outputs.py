@@ -14,6 +14,7 @@ import torch
 
 import cictm
 from cictm.geometry.affines import apply_affine, log_volume
+from cictm.geometry.transform import TransformPair
 from cictm.geometry.volume import Volume
 from cictm.io.result_folder import EXTRA_IMAGES, FORMAT
 from cictm.pipeline.stages import Alignment
@@ -32,6 +33,11 @@ class RegistrationOutputs:
     alignment: Alignment
     scans: Sequence[Volume]
     record: dict[str, Any]
+
+    @property
+    def transforms(self) -> TransformPair:
+        """The forward transform, from fixed to moving points in LPS mm, and its inverse."""
+        return self.alignment.solved.transforms
 
     @cached_property
     def deformation_qc(self) -> DeformationQC:
