@@ -1,4 +1,4 @@
-"""A small U-Net that says which brain region each voxel of a T1 scan belongs to, as a short vector to compare."""
+"""A small U-Net that segments brain regions, and the learned features that are made of its probabilities."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -37,7 +37,7 @@ class AnatomyConfig:
 
 
 class AnatomyNetwork(Network):
-    """Scores every region at each voxel. `codes` holds a vector per region, far from those of its neighbours."""
+    """A U-Net that segments brain regions. `codes` holds a vector per region, far from those of its neighbours."""
 
     name = "anatomy"
     Config = AnatomyConfig
@@ -46,7 +46,8 @@ class AnatomyNetwork(Network):
     def __init__(self, config: AnatomyConfig) -> None:
         super().__init__(config)
         finest, *widths = config.widths
-        self.stem, self.detail = nn.Conv3d(1, finest, 3, padding=1), nn.Conv3d(finest, finest, 3, padding=1)
+        self.stem = nn.Conv3d(1, finest, 3, padding=1)
+        self.detail = nn.Conv3d(finest, finest, 3, padding=1)
         self.down = nn.ModuleList(nn.Conv3d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(config.widths))
         self.place = nn.Conv3d(6 * len(_WAVES_MM), widths[1], 1)
         self.encoder, self.decoder = (nn.ModuleList(map(_Residual, widths)) for _ in range(2))
@@ -60,7 +61,7 @@ class AnatomyNetwork(Network):
         self.register_buffer("codes", torch.zeros(config.regions, config.code_length))
 
     def forward(self, image: Volume) -> list[Tensor]:
-        """What is known about the voxels of an image in detail and in context, each [flat index, channel].
+        """An image's feature maps of detail and of context, each [flat index, channel].
 
         The image lies on a window of `GRID` whose sides are multiples of 8 voxels. Its background is 0.
         """
@@ -78,9 +79,9 @@ class AnatomyNetwork(Network):
         parts = F.relu(self.detail(finest)), F.interpolate(values, scale_factor=2, mode="trilinear")
         return [part[0].movedim(0, -1).flatten(0, 2) for part in parts]
 
-    def scores(self, known: list[Tensor], voxels: Tensor) -> Tensor:
+    def scores(self, maps: list[Tensor], voxels: Tensor) -> Tensor:
         """[n, score]: the logits of the regions and then of the masks at [n] flat indices, from what `forward` gave."""
-        return self.to_scores(F.relu(self.mix(torch.cat([part.index_select(0, voxels) for part in known], dim=1))))
+        return self.to_scores(F.relu(self.mix(torch.cat([part.index_select(0, voxels) for part in maps], dim=1))))
 
 
 class _Residual(nn.Module):
@@ -96,8 +97,10 @@ class _Residual(nn.Module):
 
 def _waves(grid: Grid) -> Tensor:
     """[1, channel, z, y, x] every 8 mm: sines and cosines of the position in MNI152 space."""
-    places = np.moveaxis(grid.with_spacing(8).voxel_centres() - GRID.centre, -1, 0)
-    return torch.from_numpy(np.concatenate([wave(places / mm) for mm in _WAVES_MM for wave in (np.sin, np.cos)]))[None]
+    positions = np.moveaxis(grid.with_spacing(8).voxel_centres() - GRID.centre, -1, 0)
+    return torch.from_numpy(np.concatenate([wave(positions / mm) for mm in _WAVES_MM for wave in (np.sin, np.cos)]))[
+        None
+    ]
 
 
 def anatomy_features(
@@ -114,9 +117,9 @@ def anatomy_features(
     codes = (0 * image).repeat(by_region.shape[1], 1)  # NaN stays NaN
 
     def expected_codes() -> Tensor:
-        known = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
+        maps = network(Volume(image.nan_to_num().view(1, *GRID.shape), GRID))
         parts = voxels.split(_VOXELS_AT_A_TIME) if voxels.is_cpu else [voxels]
-        logits = (network.scores(known, part)[:, : network.config.regions] for part in parts)
+        logits = (network.scores(maps, part)[:, : network.config.regions] for part in parts)
         return torch.cat([by_region.T @ each.softmax(dim=1).T for each in logits], dim=1)
 
     codes[:, voxels] = infer(expected_codes, image.device)

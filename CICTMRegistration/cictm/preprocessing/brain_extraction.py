@@ -1,4 +1,4 @@
-"""The brain mask: taken as it is from a stripped scan, found by deepbet in a whole head."""
+"""Brain extraction (skull stripping): by deepbet in a whole head, and by threshold in a scan that is stripped."""
 
 import copy
 import threading
@@ -16,6 +16,7 @@ from cictm.geometry.affines import affine, apply_affine, nearest_orthogonal
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.io.fill_value import edge_voxels
+from cictm.preprocessing.envelope import fill_holes
 from cictm.preprocessing.mni_template import mni_template
 from cictm.runtime import threads
 
@@ -23,6 +24,9 @@ _FAINT = 0.01  # of bright tissue: anything less is background, or the ringing o
 _SOLID = 0.15  # of bright tissue: anything less may be noise
 _LARGEST_BRAIN_MM3 = 2.5e6
 _SCALP_MM = (8, 20)  # how far from the brain to look for scalp
+_MOST_FAINT_SCALP = 0.2  # the fraction of that shell that may be more than faint in a stripped scan
+_MOST_SOLID_SCALP = 0.1
+_LEAST_DICE = 0.75  # of deepbet's mask with the template's
 _ONE_HEAD_AT_A_TIME = threading.Lock()  # deepbet takes a gigabyte, and with several threads it fills the cores
 
 
@@ -44,23 +48,25 @@ def extract_brain(scan: Volume, mni_affine: np.ndarray | None) -> tuple[np.ndarr
     in_view = Volume.coverage(scan.grid).resample(distance.grid, mni_affine).array > 0
     bright = np.percentile(values[in_view & (distance.array == 0)], 90)
     scalp = values[in_view & (distance.array >= _SCALP_MM[0]) & (distance.array <= _SCALP_MM[1])]
-    if np.count_nonzero(scalp > _SOLID * bright) <= 0.1 * len(scalp) and _has_noisy_background(scan, bright):
+    if np.count_nonzero(scalp > _SOLID * bright) <= _MOST_SOLID_SCALP * len(scalp) and _has_noisy_background(
+        scan, bright
+    ):
         solid = _outline_in_noise(scan, bright)
         if np.count_nonzero(solid) * scan.grid.voxel_volume < _LARGEST_BRAIN_MM3:
             return solid, "stripped"
-    if np.count_nonzero(scalp > _FAINT * bright) <= 0.2 * len(scalp):
+    if np.count_nonzero(scalp > _FAINT * bright) <= _MOST_FAINT_SCALP * len(scalp):
         return _foreground(scan, bright), "stripped"
     expected = distance.resample(scan.grid, np.linalg.inv(mni_affine), extend=True).array < 2
     found = _deepbet(scan, mni_affine)
-    if 2 * np.count_nonzero(found & expected) > 0.75 * (np.count_nonzero(found) + np.count_nonzero(expected)):
+    dice = 2 * np.count_nonzero(found & expected) / (np.count_nonzero(found) + np.count_nonzero(expected))
+    if dice > _LEAST_DICE:
         return found, "deepbet"
     return expected, "template"
 
 
 def _foreground(scan: Volume, bright: np.floating) -> np.ndarray:
     """What stands out from the background, with its holes filled, as a boolean [z, y, x] array."""
-    outside, _ = ndimage.label(np.pad(np.abs(scan.array) <= _FAINT * bright, 1, constant_values=True))
-    return outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0]
+    return fill_holes(np.abs(scan.array) > _FAINT * bright)
 
 
 def _has_noisy_background(scan: Volume, bright: np.floating) -> bool:
@@ -73,7 +79,7 @@ def _outline_in_noise(scan: Volume, bright: np.floating) -> np.ndarray:
     small = scan.coarsened(2)
     pieces, _ = ndimage.label(small.array > _SOLID * bright)
     largest = pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
-    return Volume.from_array(ndimage.binary_fill_holes(largest), small.grid).resample(scan.grid).array > 0.5
+    return Volume.from_array(fill_holes(largest), small.grid).resample(scan.grid).array > 0.5
 
 
 def _deepbet(scan: Volume, mni_affine: np.ndarray) -> np.ndarray:

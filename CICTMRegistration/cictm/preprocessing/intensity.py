@@ -13,7 +13,8 @@ _N4_ITERATIONS = (15, 15, 10)
 def n4_correct(scan: Volume, mask: Volume) -> Volume:
     """`scan` (background zero) divided by the smooth field that N4 fits inside `mask`, which is on its grid."""
     grid = scan.grid.without_shear().with_spacing(_N4_SPACING_MM)
-    samples, inside = scan.resample(grid).array, mask.resample(grid).array > 0.99
+    samples = scan.resample(grid).array
+    inside = mask.resample(grid).array > 0.99
     if np.count_nonzero(inside) < 100 or (typical := np.median(samples[inside])) <= 0:
         return scan
     relative = samples / typical

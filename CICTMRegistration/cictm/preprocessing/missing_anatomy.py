@@ -1,4 +1,4 @@
-"""Parts of a brain that a scan lacks although its grid reaches there, as after reslicing a slab or defacing.
+"""Parts of a brain that a scan lacks inside its field of view, as after reslicing a slab or defacing.
 
 Left black, such a part would be matched as if it were atrophy.
 """
@@ -12,7 +12,7 @@ from cictm.geometry.pyramid import CUT_AREA_MM2
 from cictm.geometry.volume import Volume
 from cictm.preprocessing.mni_template import mni_template
 
-_DEPTH_MM = 10  # no brain's outline strays further than this inside the posed template's
+_DEPTH_MM = 10  # no brain's outline strays further than this inside the affinely registered template's
 _SMALLEST_GAP_MM3 = 2000
 _REACH_MM = 28  # from the deep part of a gap to beyond the template's outline
 
@@ -26,11 +26,10 @@ _FLAT = 0.57
 def find_missing_anatomy(envelope: Volume, mni_affine: np.ndarray, tissue: Volume) -> Volume | None:
     """An image on the grid of `tissue` that is 1 where the brain is missing, or None if it is whole.
 
-    `tissue` is 1 where the scan shows brain, and `envelope` is the outline around that. `mni_affine` (4×4) takes MNI152
-    to
-    their world (LPS mm).
+    `tissue` is 1 where the scan shows brain, and `envelope` is the outline around that. `mni_affine` (4×4) takes
+    MNI152 to their world (LPS mm).
     """
-    missing = _deep_gaps(envelope, mni_affine, tissue) | _beyond_flat_cuts(tissue)
+    missing = _deep_gaps(envelope, mni_affine, tissue) | _beyond_flat_cuts(tissue) | _dropped_slices(tissue)
     return Volume.from_array(missing, tissue.grid) if missing.any() else None
 
 
@@ -39,13 +38,23 @@ def _deep_gaps(envelope: Volume, mni_affine: np.ndarray, tissue: Volume) -> np.n
     distance = mni_template().distance
     spacing = distance.grid.spacing[0]
     deep = ndimage.distance_transform_edt(distance.array == 0, sampling=spacing) > _DEPTH_MM
-    absent = ndimage.binary_opening(
-        deep & (envelope.resample(distance.grid, mni_affine).array < 0.01), np.ones((1, 2, 2))
-    )
+    empty = envelope.resample(distance.grid, mni_affine).array < 0.01
+    absent = ndimage.binary_opening(deep & empty, np.ones((1, 2, 2)))
     if np.count_nonzero(absent) * distance.grid.voxel_volume < _SMALLEST_GAP_MM3:
         return np.zeros(tissue.grid.shape, bool)
     near = Volume.from_array(ndimage.distance_transform_edt(~absent, sampling=spacing) < _REACH_MM, distance.grid)
     return (near.resample(tissue.grid, np.linalg.inv(mni_affine)).array > 0.5) & (tissue.array == 0)
+
+
+def _dropped_slices(tissue: Volume) -> np.ndarray:
+    """Boolean [z, y, x]: the slices along any axis that are empty although the brain goes on at both sides."""
+    dropped = np.zeros(tissue.grid.shape, bool)
+    for axis, thickness in enumerate(tissue.grid.spacing[::-1]):
+        areas = np.moveaxis(tissue.array, axis, 0).sum(axis=(1, 2)) * tissue.grid.voxel_volume / thickness
+        solid = areas > CUT_AREA_MM2
+        between = np.maximum.accumulate(solid) & np.maximum.accumulate(solid[::-1])[::-1]
+        np.moveaxis(dropped, axis, 0)[between & (areas == 0)] = True
+    return dropped
 
 
 def _beyond_flat_cuts(tissue: Volume) -> np.ndarray:
@@ -65,9 +74,8 @@ def _beyond_flat_cuts(tissue: Volume) -> np.ndarray:
         shallow = _section_mm2(tissue, normal, surface + depth)
         if shallow > CUT_AREA_MM2 and shallow > _FLAT * _section_mm2(tissue, normal, surface + 4 * depth):
             a, b, c, d = (np.append(normal, offset) @ grid.matrix).astype(np.float32)
-            beyond |= (
-                a * x + b * y > -0.9 * thickness - d - c * z
-            )  # with the last layer, which reslicing may have dimmed
+            level = -0.9 * thickness  # so that the last layer goes too, which reslicing may have dimmed
+            beyond |= a * x + b * y > level - d - c * z
     return beyond
 
 

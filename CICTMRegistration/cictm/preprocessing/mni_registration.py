@@ -1,4 +1,4 @@
-"""Where a scan's brain lies. A *pose* is a 4×4 matrix from MNI152 to the scan's world, both in LPS mm."""
+"""Affine registration to the MNI152 template. Each affine is 4×4, from MNI152 to the scan's world, in LPS mm."""
 
 from collections.abc import Iterator
 from itertools import permutations, product
@@ -13,10 +13,12 @@ from cictm.geometry.volume import Volume
 from cictm.preprocessing.mni_template import mni_template
 from cictm.registration.linear import fit_linear
 
-# Against the template's interior, real scans score 0.06 or more in the right pose and about 0.01 in a wrong one.
-_CONVINCING, _PLAUSIBLE = 0.07, 0.035
+# Against the template's interior, real scans score 0.06 or more if rightly aligned, and about 0.01 if not.
+_CONVINCING = 0.07
+_PLAUSIBLE = 0.035
 _TYPICAL_SCALE = 0.92  # MNI152 is larger than most brains
 _CROWN_MM = 130  # the brain lies in this much of the top of a head
+_TISSUE = 0.2  # of the intensity of bright tissue
 _UPRIGHT = [np.eye(3)]
 _QUARTER_TURNS = [
     turn
@@ -26,7 +28,7 @@ _QUARTER_TURNS = [
 
 
 class TemplateAffine(NamedTuple):
-    """`score` says how well the scan then matches the template; see `LinearFit`."""
+    """An affine from MNI152 to a scan (4×4, LPS mm), and the mean squared LNCC with the template that it reaches."""
 
     matrix: np.ndarray
     score: float
@@ -35,28 +37,29 @@ class TemplateAffine(NamedTuple):
 def _fit(
     target: Pyramid, scan: Pyramid, start: np.ndarray, spacing: int, *, rigid: bool, steps: int = 30
 ) -> TemplateAffine:
-    fit = fit_linear(
-        target, scan, HalfwayAffines(np.eye(4), start), mni_template().region, [spacing], rigid=rigid, steps=steps
-    )
+    affines = HalfwayAffines(np.eye(4), start)
+    fit = fit_linear(target, scan, affines, mni_template().region, [spacing], rigid=rigid, steps=steps)
     return TemplateAffine(fit.affines.affine, fit.score)
 
 
 def register_to_mni(brain: Pyramid, start: np.ndarray) -> TemplateAffine:
-    """The affine pose of a masked brain, from a pose that is roughly right."""
+    """The affine from MNI152 to an extracted brain, from a `start` that is roughly right."""
     return _fit(mni_template().brain, brain, start, 4, rigid=False)
 
 
 def coarse_mni_affine(scan: Volume) -> np.ndarray | None:
-    """The pose of a whole head or a stripped brain whose background is zero, in any world position.
+    """The affine from MNI152 to a whole head or a stripped brain, in any position, whose background is zero.
 
     The header's orientation is tried first. Only if that is unconvincing are all 24 quarter turns tried.
     None means that nothing like a brain was found.
     """
-    mni, small = mni_template(), scan.coarsened(4)
+    mni = mni_template()
+    small = scan.coarsened(4)
     values = np.abs(small.array)
     image = np.clip(values / np.percentile(values[values > 0.1 * values.mean()], 98), 0, 1)
     small = Volume.from_array(image, small.grid)
-    pyramid, tissue = Pyramid.of(small, image > 0.2, finest=4), small.points(above=0.2)
+    pyramid = Pyramid.of(small, image > _TISSUE, finest=4)
+    tissue = small.points(above=_TISSUE)
 
     def rough(turn: np.ndarray, target: Pyramid) -> TemplateAffine:
         height = tissue @ turn[:, 2]
@@ -65,7 +68,7 @@ def coarse_mni_affine(scan: Volume) -> np.ndarray | None:
 
     def starts() -> Iterator[TemplateAffine]:
         for turns, target in product((_UPRIGHT, _QUARTER_TURNS), (mni.head, mni.brain)):
-            yield from sorted((rough(turn, target) for turn in turns), key=lambda mni_affine: -mni_affine.score)[:6]
+            yield from sorted((rough(turn, target) for turn in turns), key=lambda fit: -fit.score)[:6]
 
     tried = []
     for start in starts():
@@ -73,10 +76,10 @@ def coarse_mni_affine(scan: Volume) -> np.ndarray | None:
         tried.append(_fit(mni.interior, pyramid, turned.matrix, 4, rigid=False))
         if tried[-1].score >= _CONVINCING:
             break
-    best = max(tried, key=lambda mni_affine: mni_affine.score)
+    best = max(tried, key=lambda fit: fit.score)
     return best.matrix if best.score >= _PLAUSIBLE else None
 
 
 def header_mni_affine(points: np.ndarray) -> np.ndarray:
-    """The pose that trusts the header's orientation and centres the template on [n, 3] world points."""
+    """The affine that trusts the header's orientation and centres the template on [n, 3] world points."""
     return affine(_TYPICAL_SCALE, mni_template().centroid, points.mean(axis=0))

@@ -1,4 +1,4 @@
-"""The bundled MNI152 brain, in the three forms that scans are posed against."""
+"""The bundled MNI152 brain, in the forms that scans are registered to and compared with."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,7 +16,7 @@ from cictm.preprocessing.envelope import envelope_of
 
 @dataclass(frozen=True, eq=False)
 class MNITemplate:
-    """Everything is in MNI152 space, LPS mm; the pyramids start at 4 mm."""
+    """The MNI152 template and what is derived from it, all in its space (LPS mm). The pyramids start at 4 mm."""
 
     brain: Pyramid  # black around the brain, as a stripped scan is
     head: Pyramid  # with a drawn scalp, which lets a whole head be caught from 45° away
@@ -53,13 +53,22 @@ def mni_template() -> MNITemplate:
     outside = mask.resample(surroundings).array < 0.5
     distance = Volume.from_array(ndimage.distance_transform_edt(outside, sampling=4), surroundings)
     brain = Pyramid.of(Volume.from_array(image.array / image.array.max(), image.grid), image.array > 0, finest=4)
-    head, interior = {}, {}
+    head = {}
+    interior = {}
     for spacing, level in brain.levels.items():
         away = distance.resample(level.grid, extend=True).array
         head[spacing] = _with_scalp(level, away, spacing)
         interior[spacing] = Volume.from_array(np.where(away > spacing / 8, np.nan, level.array), level.grid)
     region = Grid.around(points, margin=8, spacing=4)
-    return MNITemplate(brain, Pyramid(head), Pyramid(interior), region, distance, points.mean(axis=0), image)
+    return MNITemplate(
+        brain=brain,
+        head=Pyramid(head),
+        interior=Pyramid(interior),
+        region=region,
+        distance=distance,
+        centroid=points.mean(axis=0),
+        image=image,
+    )
 
 
 def _with_scalp(brain: Volume, away: np.ndarray, spacing: int) -> Volume:

@@ -17,17 +17,18 @@ Kind = Literal["t1", "other", "ct", "labels"]
 _LIKE_T1 = 0.3  # measured: T1 0.4 or more, also with contrast agent; FLAIR and T2 0.2 or less
 _LEAST_COVERED = 0.25  # a smaller piece can match by chance
 _STRAY_MM = 14
+_LEAST_MRI_CONTRAST = 0.06  # within the brain, as a fraction of its height above the air
 
 
 class Modality(NamedTuple):
-    """`like_t1` is the correlation with the T1 template inside the brain."""
+    """The kind of image that a scan seems to be, and `like_t1`: its correlation with the T1 template in the brain."""
 
     kind: Kind
     like_t1: float
 
 
 def fit_to_template(brain: Pyramid, points: np.ndarray, mni_affine: TemplateAffine) -> tuple[float, float]:
-    """The pose's score over the part of the template that the scan covers, and the % of its mask far outside that.
+    """A brain's match with the part of the template that it covers, and the % of its mask that lies far outside.
 
     `points` ([n, 3], LPS mm) fill the mask.
     """
@@ -40,9 +41,14 @@ def fit_to_template(brain: Pyramid, points: np.ndarray, mni_affine: TemplateAffi
 def classify_modality(
     scan: Volume, values: np.ndarray, background: float, brain: Pyramid, mni_affine: np.ndarray
 ) -> Modality:
-    """From a `scan` as it was read, `values` from its brain, its preprocessed `brain` and a pose from MNI152 to it."""
+    """Tell T1 from other MRI, CT and label maps.
+
+    `scan` is as it was read, and `values` are intensities from its brain. `mni_affine` (4×4, LPS mm) takes MNI152 to
+    its preprocessed `brain`.
+    """
     mni = mni_template()
-    model, grid = mni.brain.levels[4].resample(mni.region).array, mni.region
+    grid = mni.region
+    model = mni.brain.levels[4].resample(grid).array
     own = brain.levels[4].resample(grid, mni_affine, extend=True).array
     inside = interior(Volume.from_array(mni.distance.resample(grid).array == 0, grid)) & (own > 0)
     usable = np.count_nonzero(inside) > 100 and own[inside].std() > 0
@@ -54,6 +60,6 @@ def classify_modality(
     hounsfield |= background < -900 and -100 < middle < 100
     if looks_like_labels(scan.array):
         return Modality("labels", like_t1)
-    if hounsfield or high - low < 0.06 * (middle - background):
+    if hounsfield or high - low < _LEAST_MRI_CONTRAST * (middle - background):
         return Modality("ct", like_t1)
     return Modality("t1" if like_t1 >= _LIKE_T1 else "other", like_t1)

@@ -11,7 +11,9 @@ from scipy import ndimage
 import cictm
 import synthetic
 from cictm import resources
+from cictm.io.images import read_image
 from cictm.preprocessing.scan import Scan
+from cictm.preprocessing.user_masks import UserMasks
 from cictm.workflows.registration_outputs import scan_report
 from synthetic import distances, like, world_points
 
@@ -112,6 +114,25 @@ def test_a_shallow_part_that_was_set_to_zero_is_missing(colin, mm, normal):
     seen = image.resample(Scan.read(whole, "fixed").image.grid, extend=True).array
     assert np.isnan(seen[(heights > 1) & (heights < 6) & (array(whole) > 20)]).all()
     assert not np.isnan(seen[(heights < -7) & (array(whole) > 20)]).any()
+
+
+def test_slices_that_were_dropped_inside_the_brain_are_missing(colin):
+    whole = synthetic.moved(sitk.Transform(), COARSE_GRID, colin)
+    voxels = array(whole)
+    voxels[55:58] = 0
+    scan = Scan.read(like(voxels, whole), "moving")
+    seen = scan.preprocess().pyramid.levels[1].resample(scan.image.grid, extend=True).array
+    assert np.isnan(seen[56, 40:80, 40:80]).all()
+    assert not np.isnan(seen[60:]).any()
+
+
+@pytest.mark.parametrize("top", [0.98, 1.004, 1.3, 100, 255])
+def test_probabilities_are_known_on_any_usual_scale(top):
+    radii = distances(world_points(COARSE_GRID), synthetic.BRAIN_CENTRE)
+    chances = read_image(like(np.float32(top / (1 + np.exp((radii - 60) / 2))), COARSE_GRID), "mask", is_mask=True)
+    masks = UserMasks.binarised(chances, None)
+    assert masks.thresholded == ("mask",)
+    assert radii[masks.brain.array > 0].max() == pytest.approx(60, abs=1.1)
 
 
 def test_a_whole_brain_has_nothing_missing(colin):
