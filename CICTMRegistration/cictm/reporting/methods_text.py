@@ -41,7 +41,10 @@ def registration_paragraph(settings: RegistrationOptions, weights: Weights | Non
     if weights:
         sentences.append(network_sentences(weights))
     if alignment.smoothness is not None:
-        compared = {"by_brightness": alignment.pair_type.two_t1_people, "guided": alignment.used_anatomy_features}
+        compared = {
+            "by_brightness": alignment.pair_type.two_t1_people,
+            "used_anatomy_features": alignment.used_anatomy_features,
+        }
         sentences.append(refinement_sentences(alignment.smoothness, after_network=bool(weights), **compared))
     if alignment.reshaped and settings.method == "network":
         sentences.append(
