@@ -82,6 +82,13 @@ def test_exceptions_in_qt_and_vtk_callbacks_are_noticed(escaped):
     escaped.clear()
 
 
+def test_a_restart_forgets_what_an_opened_scene_did_to_the_views(desktop, tmp_path):
+    desktop.openScene(Path(__file__).with_name("scene-format-1.mrb"), tmp_path)
+    assert [view.node.GetLayoutLabel() for view in desktop.views] == ["", "", ""]
+    desktop.restart()
+    assert [view.node.GetLayoutLabel() for view in desktop.views] == ["R", "G", "Y"]
+
+
 def test_slicers_and_ctks_classes_offer_only_real_members(index):
     kinds = [kind for name, kind in (public(application) | public(widgets)).items() if name.startswith(("q", "ctk"))]
     assert len(kinds) > 5

@@ -42,13 +42,16 @@ class Screen:
         return [self[view.get("singletontag")] for view in views if view.get("class") == "vtkMRMLSliceNode"]
 
     def restart(self):
-        """Show four views, and forget all others, as a Slicer that has just been started."""
+        """Show four new views, as a Slicer that has just been started.
+
+        Closing a scene keeps the views' nodes, with whatever an opened scene has written into them, such as labels.
+        """
         self.layout.RemoveAllMaximizedViewNodes()
+        self.layout.SetViewArrangement(self.layout.SlicerLayoutOneUp3DView)
+        while self._views:
+            self._views.popitem()[1].delete()
         self.layout.SetViewArrangement(self.layout.SlicerLayoutFourUpView)
         self._arrange()
-        shown = self.views
-        for name in [name for name, view in self._views.items() if view not in shown]:
-            self._views.pop(name).delete()
 
     def _onBatchEnd(self, *_event):
         self._arrange()
