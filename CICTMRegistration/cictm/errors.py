@@ -57,7 +57,7 @@ def why_scan_failed(error: Exception) -> str:
     """One line for a study's list on an error that one scan provoked. Its traceback is logged."""
     if isinstance(error, InputError):
         return str(error)
-    place = log_traceback(error)
+    origin = log_traceback(error)
     if is_out_of_memory(error):
         return "There is not enough memory for this scan."
-    return f"The scan could not be processed ({place}); --verbose shows the traceback."
+    return f"The scan could not be processed ({origin}); --verbose shows the traceback."

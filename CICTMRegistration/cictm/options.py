@@ -4,9 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from cictm.errors import InputError
+
+if TYPE_CHECKING:
+    from cictm.io.transforms import TransformSource
 
 Method = Literal["refined", "network", "affine", "rigid"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -18,11 +21,13 @@ METHODS_OF_CHANGE = ("refined", "affine")  # the network has learned how people 
 KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
 
 
+# transitional-begin
 def kind_of_weights(weights: object) -> str:
     """What `RegistrationOptions.weights` says of that option."""
     return "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
 
 
+# transitional-end
 def shard_rows(shard: str | None) -> slice:
     """The rows of a table that a shard, such as "3/10", stands for."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))
@@ -35,8 +40,8 @@ def thread_count(threads: int | None) -> int | None:
     """How many threads that option asks for: -1 is every core that this process may use. None leaves it open."""
     if threads is None:
         return None
-    is_whole = isinstance(threads, Integral) and not isinstance(threads, bool)
-    if not is_whole or not (threads == ALL_CORES or 1 <= threads <= MOST_THREADS):
+    is_integer = isinstance(threads, Integral) and not isinstance(threads, bool)
+    if not is_integer or not (threads == ALL_CORES or 1 <= threads <= MOST_THREADS):
         raise InputError(
             f"The number of threads must be a whole number from 1 to {MOST_THREADS}, "
             f"or {ALL_CORES} for all cores, not {threads!r}."
@@ -49,14 +54,14 @@ def thread_count(threads: int | None) -> int | None:
 
 @dataclass(frozen=True)
 class RegistrationOptions:
-    """See `cictm.register`. `weights` says only which kind: bundled, file or none; `initial`, whether given."""
+    """How to register: the keywords of `cictm.register` as they were given, which are checked on creation."""
 
-    method: Method
-    smoothness: float
-    weights: str
-    device: Device
-    threads: int | None
-    initial: bool = False
+    method: Method = "refined"
+    smoothness: float = 1.0
+    weights: str | os.PathLike[str] | None = None
+    device: Device = "auto"
+    threads: int | None = None
+    initial: "TransformSource | None" = None
 
     def __post_init__(self) -> None:
         for name, given, allowed in (("method", self.method, Method), ("device", self.device, Device)):
@@ -66,8 +71,13 @@ class RegistrationOptions:
         if not (isinstance(self.smoothness, Real) and low <= self.smoothness <= high):
             raise InputError(f"The smoothness must be between {low:g} and {high:g}, not {self.smoothness!r}.")
         thread_count(self.threads)
-        if self.method == "network" and self.weights == "none":
+        if self.method == "network" and self.weights_kind == "none":
             raise InputError("The method network needs weights; without them, choose refined, affine or rigid.")
+
+    @property
+    def weights_kind(self) -> str:
+        """Which weights are asked for: "bundled", "file" or "none"."""
+        return "bundled" if self.weights is None else "none" if str(self.weights).lower() == "none" else "file"
 
     @property
     def deformable(self) -> bool:
@@ -77,9 +87,14 @@ class RegistrationOptions:
     @property
     def uses_network(self) -> bool:
         """Whether the network runs."""
-        return self.deformable and self.weights != "none"
+        return self.deformable and self.weights_kind != "none"
 
     @property
     def uses_features(self) -> bool:
-        """Whether learned features guide the refinement, where they suit the scans."""
-        return self.method == "refined" and self.weights != "none"
+        """Whether learned features guide the deformable optimisation, where they suit the scans."""
+        return self.method == "refined" and self.weights_kind != "none"
+
+    def for_report(self, threads: int) -> dict[str, Any]:
+        """The report's "settings", which name no file. `threads` is how many were used."""
+        given = {"weights": self.weights_kind, "initial": self.initial is not None}
+        return vars(self) | given | {"smoothness": float(self.smoothness), "threads": threads}

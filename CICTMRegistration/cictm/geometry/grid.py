@@ -14,6 +14,8 @@ from cictm.geometry.affines import affine, apply_affine, nearest_orthogonal
 
 FIELD_MARGIN_MM = 4
 _FARTHEST_MM = 160
+_COARSEST_TESTED_MM = 1.3
+_MOST_TESTED_POINTS = 2**25
 
 
 class XformCodes(NamedTuple):
@@ -33,7 +35,7 @@ MNI152 = XformCodes(4, 4)
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """`shape` is [z, y, x]; `matrix` (4×4) takes a voxel's index (x, y, z) to its centre in LPS mm.
+    """A lattice of [z, y, x] voxels. `matrix` (4×4) takes a voxel's index (x, y, z) to its centre in LPS mm.
 
     `codes` name the world space. Grids that are derived from this one keep them, and NIfTI outputs state them.
     """
@@ -81,7 +83,7 @@ class Grid:
 
     @property
     def voxel_volume(self) -> float:
-        """In mm³."""
+        """The volume of one voxel in mm³."""
         return float(abs(np.linalg.det(self.axis_vectors)))
 
     @property
@@ -91,7 +93,7 @@ class Grid:
 
     @property
     def centre(self) -> np.ndarray:
-        """In LPS mm."""
+        """The middle of the grid in LPS mm."""
         return apply_affine(self.matrix, (self.size - 1) / 2)
 
     @property
@@ -119,11 +121,11 @@ class Grid:
         return voxels[z, y, x] if extend else voxels[z, y, x] * (indices == clipped).all(axis=-1)
 
     def same_as(self, other: Grid) -> bool:
-        """Whether both have the same voxels in the same places."""
+        """Whether both have the same voxels at the same positions."""
         return self.shape == other.shape and np.array_equal(self.matrix, other.matrix)
 
     def with_spacing(self, spacing: ArrayLike) -> Grid:
-        """The same axes, centre and (to a voxel) extent, at a new spacing in mm."""
+        """A grid with these axes, this centre and (to a voxel) this extent, at a new spacing in mm."""
         size = np.maximum(np.round(self.size * self.spacing / spacing), 1)
         return replace(Grid.centred(self.centre, size, self.direction * spacing), codes=self.codes)
 
@@ -157,18 +159,15 @@ class Grid:
         return lattice.covering(self.corners, FIELD_MARGIN_MM)
 
 
-_COARSEST_MM = 1.3
-_MOST_POINTS = 2**25
-
-
 def fold_test_lattice(shape: tuple[int, ...], matrix: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
-    """From a scan's [z, y, x] shape and its 4×4 matrix from index (x, y, z) to mm, LPS or RAS: the same for the test.
+    """The shape and the matrix of the lattice on which another program's transform is tested for folds.
 
-    The points are the scan's voxels, where another program's field has its own vectors. Thick voxels are divided,
-    and if there are very many, the thinnest are thinned out.
+    Like the scan's, they are [z, y, x], and 4×4 from index (x, y, z) to LPS or RAS mm. The points are the scan's
+    voxels, where that program has its vectors. Thick voxels are divided, and too many thin ones are thinned out.
     """
-    spacing, size = np.linalg.norm(matrix[:3, :3], axis=0), np.array(shape[::-1])
-    stride = 1 / np.ceil(spacing / _COARSEST_MM)
-    while (counts := ((size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_POINTS:
+    spacing = np.linalg.norm(matrix[:3, :3], axis=0)
+    size = np.array(shape[::-1])
+    stride = 1 / np.ceil(spacing / _COARSEST_TESTED_MM)
+    while (counts := ((size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_TESTED_POINTS:
         stride[np.argmin(spacing * stride)] *= 2
     return tuple(counts[::-1].tolist()), matrix @ np.diag([*stride, 1])

@@ -1,4 +1,4 @@
-"""The halfway space, in which two scans meet without either being preferred.
+"""The halfway space, the midpoint of a symmetric registration, where neither scan is preferred.
 
 A halfway point y lies at to_fixed·(y − h(y)) in the fixed scan and at to_moving·(y + h(y)) in the
 moving one. Swapping the scans swaps the two matrices and negates the *halfway field* h.
@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels
+from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
+from cictm.kernels import primitives
+
+HALFWAY_SIGNS = (-1, 1)  # of h, on the fixed and on the moving side
 
 
 class HalfwayAffines(NamedTuple):
@@ -24,6 +27,11 @@ class HalfwayAffines(NamedTuple):
         """4×4 from fixed points to moving points."""
         return self.to_moving @ np.linalg.inv(self.to_fixed)
 
+    def midpoint(self, in_fixed: np.ndarray, in_moving: np.ndarray) -> np.ndarray:
+        """The halfway point in the middle between a point of the fixed world and one of the moving world."""
+        from_fixed = apply_affine(np.linalg.inv(self.to_fixed), in_fixed)
+        return (from_fixed + apply_affine(np.linalg.inv(self.to_moving), in_moving)) / 2
+
 
 def halfway_to_displacement(field: Volume, sign: int, to_scan: np.ndarray, grid: Grid) -> Volume:
     """Turn a halfway field into the residual of one direction, solved at the voxels of `grid`.
@@ -33,8 +41,9 @@ def halfway_to_displacement(field: Volume, sign: int, to_scan: np.ndarray, grid:
     The field's grid has cubic voxels along the world's axes.
     """
     matrix = field.grid.inverse @ np.linalg.inv(to_scan) @ grid.matrix
-    push, gain = sign / field.grid.spacing[0], 2 * sign * to_scan[:3, :3]
-    return Volume(kernels.invert_fixed_point(field.blank(grid=grid), field.data, matrix, push, gain), grid)
+    push = sign / field.grid.spacing[0]
+    gain = 2 * sign * to_scan[:3, :3]
+    return Volume(primitives.invert_fixed_point(field.blank(grid=grid), field.data, matrix, push, gain), grid)
 
 
 def halfway_from_displacements(forward: Volume, backward: Volume) -> Volume:

@@ -1,4 +1,4 @@
-"""An image at 1, 2, 4 and 8 mm, which knows where its scan was cut off."""
+"""The multi-resolution pyramid of an image, at 1, 2, 4 and 8 mm, which knows where its field of view ends."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class Pyramid:
     levels: dict[int, Volume]
 
     @staticmethod
-    def of(image: Volume, tissue: np.ndarray, finest: int = 1) -> Pyramid:
-        """From an image in [0, 1] and a boolean [z, y, x] array of where it shows tissue, from `finest` mm up."""
+    def from_image(image: Volume, tissue: np.ndarray, finest: int = 1) -> Pyramid:
+        """The levels from `finest` mm up of an image in [0, 1]. `tissue` is boolean, [z, y, x] on its grid."""
         face_areas = image.grid.voxel_volume / image.grid.spacing[::-1]
         cut_faces = [
             (axis, end)
@@ -39,35 +39,40 @@ class Pyramid:
         levels = {}
         for spacing in SPACINGS_MM[SPACINGS_MM.index(finest) :]:
             image = image.coarsened(spacing)
-            data = F.pad(image.data, [1] * 6)
+            levels[spacing] = with_rim(image, 0)
             for axis, end in cut_faces:
-                data.select(axis + 1, end).fill_(torch.nan)
-            levels[spacing] = Volume(data, image.grid.window([-1] * 3, image.grid.size + 1))
+                levels[spacing].data.select(axis + 1, end).fill_(torch.nan)
         return Pyramid(levels)
 
+    of = from_image  # transitional
+
     def without(self, gaps: Volume) -> Pyramid:
-        """Missing wherever `gaps`, a 0-or-1 image in the same world, has darkened it."""
+        """Cost-function masking: a copy that is NaN wherever `gaps`, a 0-or-1 image in the same world, reaches."""
         levels = {}
         for spacing, image in self.levels.items():
             gaps = gaps.coarsened(spacing)
-            levels[spacing] = Volume(
-                image.data.masked_fill(gaps.resample(image.grid, extend=True).data > 0.02, torch.nan), image.grid
-            )
+            missing = gaps.resample(image.grid, extend=True).data > 0.02
+            levels[spacing] = Volume(image.data.masked_fill(missing, torch.nan), image.grid)
         return Pyramid(levels)
 
-    def as_blurred_as(self, other: Pyramid, to_here: np.ndarray) -> Pyramid:
-        """Each level as the function of this name makes it."""
-        return Pyramid({mm: as_blurred_as(image, other.levels[mm].grid, to_here) for mm, image in self.levels.items()})
+    def blurred_like(self, other: Pyramid, to_here: np.ndarray) -> Pyramid:
+        """A copy in which no level is sharper than `other`'s, whose world `to_here` (4×4, LPS mm) takes to this one."""
+        return Pyramid({mm: blurred_like(image, other.levels[mm].grid, to_here) for mm, image in self.levels.items()})
 
     def to(self, device: torch.device) -> Pyramid:
-        """The same images on a device."""
+        """This pyramid on a device: itself, if it is there already."""
         if all(image.data.device == device for image in self.levels.values()):
             return self
         return Pyramid({spacing: image.to(device) for spacing, image in self.levels.items()})
 
 
-def as_blurred_as(image: Volume, other: Grid, to_here: np.ndarray) -> Volume:
-    """Blurred along each axis on which `other` is coarser. `to_here` (4×4, LPS mm) takes its world to the image's.
+def with_rim(image: Volume, value: float) -> Volume:
+    """An image with one more voxel of this value on every side."""
+    return Volume(F.pad(image.data, [1] * 6, value=value), image.grid.window([-1] * 3, image.grid.size + 1))
+
+
+def blurred_like(image: Volume, other: Grid, to_here: np.ndarray) -> Volume:
+    """An image, blurred along each axis on which `other` is coarser. `to_here` (4×4, LPS mm) takes that to its world.
 
     Otherwise a difference in sharpness is taken for one in shape, and edges are squeezed to make up for it.
     """
@@ -76,3 +81,6 @@ def as_blurred_as(image: Volume, other: Grid, to_here: np.ndarray) -> Volume:
     extra = np.square(their_steps).sum(axis=1) / 4 - 1 / 4
     sigmas = np.sqrt(np.where(extra > 0.1, extra, 0)) * image.grid.spacing
     return image.blurred(sigmas) if sigmas.any() else image
+
+
+as_blurred_as = blurred_like  # transitional

@@ -11,7 +11,8 @@ from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 
-_VOXELS_PER_SLAB, _SLICES_AT_A_TIME = 2**21, 16
+_VOXELS_PER_SLAB = 2**21
+_SLICES_AT_A_TIME = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,11 @@ class Transform:
 
     @staticmethod
     def from_displacement(affine: np.ndarray, displacement: Volume) -> "Transform":
-        """Undo `displacement_on`, given the affine part."""
-        undo = np.linalg.inv(affine)
-        return Transform(affine, _followed_by(undo, displacement, displacement.grid))
+        """The transform with this affine part that moves points by `displacement`, a field of T(x) − x in LPS mm."""
+        return Transform(affine, _followed_by(np.linalg.inv(affine), displacement, displacement.grid))
 
     def displacement_on(self, grid: Grid) -> Volume:
-        """The whole mapping, affine included, as a field of T(x) − x in LPS mm."""
+        """The complete mapping, affine included, as a field of T(x) − x in LPS mm."""
         return _followed_by(self.affine, self.residual, grid)
 
     def transform_points(self, points: np.ndarray) -> np.ndarray:
@@ -47,16 +47,17 @@ class Transform:
         return apply_affine(self.affine, points + np.column_stack(parts) * grid.contains(points)[:, None])
 
     def warp(self, image: Volume, grid: Grid, *, extend: bool = False) -> Volume:
-        """Resample `image` onto `grid` with one trilinear interpolation. `extend` is as in `Volume.resample`."""
-        result, (width, height, depth) = image.blank(grid=grid), grid.size
-        slices = max(16, _VOXELS_PER_SLAB // (width * height)) if len(result) == 1 else depth
+        """Resample `image` onto `grid` with one trilinear interpolation. With `extend`, its edge goes on."""
+        result = image.blank(grid=grid)
+        width, height, depth = grid.size
+        slices = max(_SLICES_AT_A_TIME, _VOXELS_PER_SLAB // (width * height)) if len(result) == 1 else depth
         for span, slab in grid.slabs(slices):  # the residual on all of a fine grid would be three times the result
             image.resample(slab, self.affine, self.residual.resample(slab).data, extend=extend, out=result[:, span])
         return Volume(result, grid)
 
 
 class TransformPair(NamedTuple):
-    """`forward` takes fixed points to moving points; `inverse` takes them back."""
+    """Both directions of a mapping: `forward` takes fixed points to moving points, and `inverse` takes them back."""
 
     forward: Transform
     inverse: Transform
@@ -64,7 +65,8 @@ class TransformPair(NamedTuple):
 
 def _followed_by(affine: np.ndarray, field: Volume, grid: Grid) -> Volume:
     """The displacement field of x ↦ affine·(x + field(x)) on a grid, in LPS mm. CPU only."""
-    result, linear = field.blank(grid=grid), torch.from_numpy(affine[:3, :3]).float()
+    result = field.blank(grid=grid)
+    linear = torch.from_numpy(affine[:3, :3]).float()
     by_index = (affine[:3, :3] - np.eye(3)) @ grid.axis_vectors
     for span, slab in grid.slabs(_SLICES_AT_A_TIME):
         vectors = field.data[:, span] if grid.same_as(field.grid) else field.resample(slab).data

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cictm import kernels
 from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
+from cictm.kernels import primitives
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """`data` is float32, [channel, z, y, x]: one channel for an image, three (x, y, z in LPS mm) for a field."""
+    """Float32 `data`, [channel, z, y, x] on a grid: one channel in an image, three (x, y, z in LPS mm) in a field."""
 
     data: Tensor
     grid: Grid
@@ -27,7 +27,7 @@ class Volume:
 
     @staticmethod
     def coverage(grid: Grid) -> Volume:
-        """An image that is 1 wherever `grid` has voxels: one voxel of that size."""
+        """The field of view of `grid` as an image: a single voxel of that size, whose value is 1."""
         return Volume(torch.ones(1, 1, 1, 1), Grid.centred(grid.centre, [1, 1, 1], grid.axis_vectors * grid.size))
 
     @property
@@ -36,7 +36,7 @@ class Volume:
         return self.data[0].cpu().numpy()
 
     def to(self, device: torch.device | str) -> Volume:
-        """The same volume on a device."""
+        """This volume on a device."""
         return Volume(self.data.to(device), self.grid)
 
     def blank(self, channels: int | None = None, grid: Grid | None = None) -> Tensor:
@@ -61,23 +61,23 @@ class Volume:
 
         `affine` (4×4, LPS mm) takes `grid`'s space to this volume's. `field` is in mm, with a vector per
         voxel or per 2×2×2 cell of `grid`. Outside, the volume is zero, or with `extend` its nearest
-        value. The values of a vector volume are not rotated. `spans` are as in `kernels.sample`.
+        value. The values of a vector volume are not rotated. `spans` are as in `primitives.sample`.
         """
         if affine is None and field is None and out is None and grid.same_as(self.grid):
             return self
         to_index = self.grid.inverse if affine is None else self.grid.inverse @ affine
         out = self.blank(grid=grid) if out is None else out
         push = scale * to_index[:3, :3]
-        kernels.sample(out, self.data, to_index @ grid.matrix, field, push, extend=extend, spans=spans)
+        primitives.sample(out, self.data, to_index @ grid.matrix, field, push, extend=extend, spans=spans)
         return Volume(out, grid)
 
     def blurred(self, sigma: float | np.ndarray) -> Volume:
-        """After a Gaussian filter, with `sigma` in mm: one for all axes, or one each for x, y and z."""
-        taps = [kernels.gaussian_taps(voxels) for voxels in sigma / self.grid.spacing]
-        return Volume(kernels.blur(self.blank(), self.data, taps), self.grid)
+        """A copy after a Gaussian filter, with `sigma` in mm: one for all axes, or one each for x, y and z."""
+        taps = [primitives.gaussian_taps(voxels) for voxels in sigma / self.grid.spacing]
+        return Volume(primitives.blur(self.blank(), self.data, taps), self.grid)
 
     def coarsened(self, spacing: float) -> Volume:
-        """Filtered and resampled to `spacing` mm along the axes that are clearly finer than that."""
+        """A copy that is filtered and resampled to `spacing` mm along the axes that are clearly finer than that."""
         old = self.grid.spacing
         new = np.where(old < 0.8 * spacing, spacing, old)
         if np.array_equal(new, old):
@@ -93,5 +93,5 @@ class Volume:
         return self.grid.nearest_values(self.array, points, extend=True)
 
     def jacobians(self) -> Volume:
-        """For a displacement field d, the three `kernels.jacobians` of x ↦ x + d(x) in world space."""
-        return Volume(kernels.jacobians(self.blank(), self.data, self.grid.axis_vectors), self.grid)
+        """For a displacement field d: the Jacobian determinant of x ↦ x + d(x), and the fold test's two channels."""
+        return Volume(primitives.jacobians(self.blank(), self.data, self.grid.axis_vectors), self.grid)

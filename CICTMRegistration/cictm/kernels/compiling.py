@@ -22,6 +22,8 @@ import numpy as np
 from numba.core import caching, event, serialize
 
 Array: TypeAlias = np.ndarray
+Vector = tuple[np.float32, np.float32, np.float32]
+ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)  # plain numbers would make a kernel compute in float64
 
 # Every fast-math licence except those that assume no NaN, which marks missing anatomy.
 _FAST_MATH = ("nsz", "arcp", "contract", "afn", "reassoc")
@@ -54,7 +56,7 @@ class _CheckedFiles:
         self._folder = folder
 
     def load(self, key: object) -> Any:
-        """What was saved under numba's `key`, or None if that is not there and whole."""
+        """What was saved under numba's `key`, or None if that is missing or damaged."""
         try:
             content = self._path(key).read_bytes()
         except OSError:
@@ -74,7 +76,7 @@ class _CheckedFiles:
 
 
 class _DiskCache(caching.FunctionCache):
-    """In the folder that numba chooses: NUMBA_CACHE_DIR, beside the source, or in the user's home."""
+    """Keeps `_CheckedFiles` in the folder that numba chooses: NUMBA_CACHE_DIR, beside the source, or at home."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

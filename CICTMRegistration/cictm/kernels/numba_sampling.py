@@ -1,13 +1,12 @@
-"""Numba forms of `sample` and `invert_fixed_point`; `primitives` defines them."""
+"""Numba forms of `primitives.sample`, trilinear interpolation, and of `primitives.invert_fixed_point`."""
 
 import numpy as np
 
-from cictm.kernels.compiling import Array, kernel
+from cictm.kernels.compiling import HALF, ONE, ZERO, Array, Vector, kernel
 
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
-NEWTON_ROUNDS, LAST_STEP = 40, np.float32(0.03)  # in voxels; the error left after such a step is far smaller
-Vector = tuple[np.float32, np.float32, np.float32]
-NEAR, FAR = np.float32(0.75), np.float32(0.25)
+NEWTON_ROUNDS = 40
+LAST_STEP = np.float32(0.03)  # in voxels; the error left after such a step is far smaller
+NEAR, FAR = np.float32(0.75), np.float32(0.25)  # the weights of the two cells around a voxel
 
 
 @kernel
@@ -168,10 +167,10 @@ def invert_fixed_point(
                     w, dw = _trilinear(flat, at + size + size, steps, fx, fy, fz)
                     step = _newton_step((u - found[0, i], v - found[1, i], w - found[2, i]), du, dv, dw, push)
                     voxels = abs(push) * (abs(step[0]) + abs(step[1]) + abs(step[2]))
-                    share = damping / max(voxels, ONE)
-                    found[0, i] += share * step[0]
-                    found[1, i] += share * step[1]
-                    found[2, i] += share * step[2]
+                    fraction = damping / max(voxels, ONE)
+                    found[0, i] += fraction * step[0]
+                    found[1, i] += fraction * step[1]
+                    found[2, i] += fraction * step[2]
                     unsettled[np.uint64(left)] = i
                     left += voxels > (LAST_STEP if attempt < 4 else LAST_STEP / 20)
                 if left == 0:

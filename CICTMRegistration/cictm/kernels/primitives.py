@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from cictm.kernels import (
-    numba_correlation,
-    numba_elasticity,
-    numba_fields,
-    numba_filtering,
+    numba_jacobian,
+    numba_optimiser,
     numba_sampling,
+    numba_similarity,
+    numba_smoothing,
     torch_forms,
 )
 from cictm.runtime import threads
@@ -84,11 +84,11 @@ def elastic_force(out: Tensor, field: Tensor, spacing: float, onset: float, full
 
     `spacing` is the voxel size in those units. The derivative is taken at each corner where eight voxels meet, and
     30 % of its rotation is dropped. Its *strain* is then a close upper bound on its largest singular value. The stress
-    acts along that steepest direction only: not at all up to a strain of `onset`, and from `full` on by the whole
+    acts along that steepest direction only: not at all up to a strain of `onset`, and from `full` on by the entire
     strain. `bulk` times the divergence is added as pressure. Adding a quarter of the result is a stable step.
     """
     slope = 1 / (full - onset)
-    return _run(numba_elasticity.elastic_force, torch_forms.elastic_force, out, field, spacing, onset, slope, bulk)
+    return _run(numba_smoothing.elastic_force, torch_forms.elastic_force, out, field, spacing, onset, slope, bulk)
 
 
 def gaussian_taps(sigma: float) -> np.ndarray:
@@ -99,8 +99,8 @@ def gaussian_taps(sigma: float) -> np.ndarray:
     steps = math.ceil(2 * sigma**2)
     taps: np.ndarray = np.ones(1)
     for _ in range(steps):
-        share = sigma**2 / (2 * steps)
-        taps = np.convolve(taps, [share, 1 - 2 * share, share])
+        weight = sigma**2 / (2 * steps)
+        taps = np.convolve(taps, [weight, 1 - 2 * weight, weight])
     taps = taps[steps:][taps[steps:] > 0.01 * taps[steps]]
     return taps / (2 * taps.sum() - taps[0])
 
@@ -111,47 +111,47 @@ def blur(out: Tensor, source: Tensor, taps: np.ndarray | Sequence[np.ndarray]) -
     `taps` run from the centre outwards: one array for all axes, or one each for x, y and z.
     """
     along_xyz = [taps] * 3 if isinstance(taps, np.ndarray) else taps
-    return _run(numba_filtering.blur, torch_forms.blur, out, source, *along_xyz)
+    return _run(numba_smoothing.blur, torch_forms.blur, out, source, *along_xyz)
 
 
 def cell_moments(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """Each cell's means of 1, a, b, a², b² and ab (6 channels), with missing voxels counted as zero."""
-    return _run(numba_correlation.cell_moments, torch_forms.cell_moments, out, a, b)
+    return _run(numba_similarity.cell_moments, torch_forms.cell_moments, out, a, b)
 
 
-def correlation_terms(out: Tensor, moments: Tensor, floor: float) -> Tensor:
-    """From a window's `cell_moments`, its squared correlation and the terms of a derivative.
+def lncc_terms(out: Tensor, moments: Tensor, floor: float) -> Tensor:
+    """From a window's `cell_moments`, its squared LNCC and the terms of a derivative.
 
     With c = cov² / ((var a + floor)(var b + floor)), the 6 channels are k, ka, kb, oa, ob and c times
-    the share of the window that is present. The terms belong to −ln(1.2 − c), which lets windows that
+    the fraction of the window that is present. The terms belong to −ln(1.2 − c), which lets windows that
     already match count for more. For one voxel of the window, its derivative by a is proportional
     to k·b − ka·a + oa, and by b to k·a − kb·b + ob.
     """
-    return _run(numba_correlation.correlation_terms, torch_forms.correlation_terms, out, moments, floor)
+    return _run(numba_similarity.lncc_terms, torch_forms.lncc_terms, out, moments, floor)
 
 
-def cell_force(out: Tensor, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
-    """Each cell's gain in correlation, per voxel of sampling b further along x, y or z and a as much further back.
+def lncc_gradient(out: Tensor, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
+    """Each cell's gain in squared LNCC, per voxel of sampling b further along x, y or z and a as much further back.
 
-    `terms` holds the first five `correlation_terms`, averaged over the windows that contain the cell.
-    The outermost voxels, and those next to missing ones, exert no force.
+    `terms` holds the first five `lncc_terms`, averaged over the windows that contain the cell.
+    The outermost voxels, and those next to missing ones, count as zero.
     """
-    return _run(numba_correlation.cell_force, torch_forms.cell_force, out, a, b, terms)
+    return _run(numba_similarity.lncc_gradient, torch_forms.lncc_gradient, out, a, b, terms)
 
 
-def difference_force(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Each voxel's fall in half the squared difference, per voxel of sampling b further and a as much further back.
+def ssd_gradient(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Each voxel's fall in half the SSD, per voxel of sampling b further and a as much further back.
 
-    The difference is summed over channels. The outermost voxels, and missing ones, exert no force.
+    The difference is summed over channels. The outermost voxels, and missing ones, get zero.
     """
-    return _run(numba_correlation.difference_force, torch_forms.difference_force, out, a, b)
+    return _run(numba_similarity.ssd_gradient, torch_forms.ssd_gradient, out, a, b)
 
 
 def add_to(total: Tensor, part: Tensor, scale: float = 1.0) -> Tensor:
     """total += scale·part, in place. After torch's own form, its threads would spin on the cores that kernels need."""
     if not uses_numba(total):
         return total.add_(part, alpha=scale)
-    threads.over_slabs(numba_fields.add_to, total.shape[1], total.numpy(), _for_numba(part), _for_numba(scale))
+    threads.over_slabs(numba_optimiser.add_to, total.shape[1], total.numpy(), _for_numba(part), _for_numba(scale))
     return total
 
 
@@ -163,8 +163,10 @@ def adam_step(
     `state` (4 channels, zero at first) holds the moments and is updated in place.
     """
     beta1, beta2 = 0.7, 0.95
-    scales = rate / (1 - beta1**step), 1 / (1 - beta2**step)
-    return _run(numba_fields.adam_step, torch_forms.adam_step, out, field, force, state, beta1, beta2, *scales, epsilon)
+    rate /= 1 - beta1**step
+    unbias = 1 / (1 - beta2**step)
+    constants = np.array([beta1, beta2, rate, unbias, epsilon])
+    return _run(numba_optimiser.adam_step, torch_forms.adam_step, out, field, force, state, constants)
 
 
 def jacobians(out: Tensor, field: Tensor, unit: np.ndarray) -> Tensor:
@@ -175,12 +177,12 @@ def jacobians(out: Tensor, field: Tensor, unit: np.ndarray) -> Tensor:
     voxel (Liu et al. 2024; a fold is one that is not positive), and the folded volume in voxels.
     A tetrahedron with NaN or infinity at a corner is folded, with a ratio of −1. The outermost voxels get 1, 1 and 0.
     """
-    return _run(numba_fields.jacobians, torch_forms.jacobians, out, field, unit, np.linalg.det(unit))
+    return _run(numba_jacobian.jacobians, torch_forms.jacobians, out, field, unit, np.linalg.det(unit))
 
 
 def first_moments(values: Tensor) -> np.ndarray:
     """For each channel, the sums of value·x, value·y, value·z and value over all voxels: a [channel, 4] array."""
     if uses_numba(values):
-        return numba_fields.first_moments(values.numpy())
+        return numba_optimiser.first_moments(values.numpy())
     profiles = [values.sum(others, dtype=torch.float64).cpu().numpy() for others in ((1, 2), (1, 3), (2, 3))]
     return np.column_stack([*(profile @ np.arange(profile.shape[1]) for profile in profiles), profiles[0].sum(1)])

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cictm.kernels.numba_elasticity import MIRRORED
-from cictm.kernels.numba_fields import NEIGHBOURS, TETRAHEDRA
+from cictm.kernels.numba_jacobian import NEIGHBOURS, TETRAHEDRA
+from cictm.kernels.numba_smoothing import MIRRORED
 
 Shape = Sequence[int]
 
@@ -71,9 +71,8 @@ def _corner_slopes(values: Tensor) -> list[Tensor]:
     """Derivatives along x, y and z at the corners where eight voxels meet."""
     slopes = [values] * 3
     for axis, dim in enumerate((-1, -2, -3)):
-        pairs = [
-            (each.narrow(dim, 1, each.shape[dim] - 1), each.narrow(dim, 0, each.shape[dim] - 1)) for each in slopes
-        ]
+        count = values.shape[dim] - 1
+        pairs = [(each.narrow(dim, 1, count), each.narrow(dim, 0, count)) for each in slopes]
         slopes = [high - low if along == axis else (high + low) / 2 for along, (high, low) in enumerate(pairs)]
     return slopes
 
@@ -110,15 +109,15 @@ def cell_moments(_shape: Shape, a: Tensor, b: Tensor) -> Tensor:
     return F.avg_pool3d(torch.where((a + b).isnan(), 0.0, products), 2)
 
 
-def correlation_terms(_shape: Shape, moments: Tensor, floor: float) -> Tensor:
-    share = moments[0]
-    mean_a, mean_b, square_a, square_b, product = moments[1:] / share.clamp(min=1e-6)
+def lncc_terms(_shape: Shape, moments: Tensor, floor: float) -> Tensor:
+    present = moments[0]
+    mean_a, mean_b, square_a, square_b, product = moments[1:] / present.clamp(min=1e-6)
     variance_a, variance_b = square_a - mean_a**2 + floor, square_b - mean_b**2 + floor
     covariance = product - mean_a * mean_b
     correlation = covariance**2 / (variance_a * variance_b)
     k = 0.7 * covariance / (variance_a * variance_b * (1.2 - correlation))
     ka, kb = k * covariance / variance_a, k * covariance / variance_b
-    return torch.stack([k, ka, kb, ka * mean_a - k * mean_b, kb * mean_b - k * mean_a, share * correlation])
+    return torch.stack([k, ka, kb, ka * mean_a - k * mean_b, kb * mean_b - k * mean_a, present * correlation])
 
 
 def _shifted(values: Tensor, step: Sequence[int]) -> Tensor:
@@ -133,28 +132,19 @@ def _slopes(values: Tensor) -> Tensor:
     return torch.stack([_shifted(values, step) - _shifted(values, -step) for step in NEIGHBOURS[:3]]) / 2
 
 
-def cell_force(_shape: Shape, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
+def lncc_gradient(_shape: Shape, a: Tensor, b: Tensor, terms: Tensor) -> Tensor:
     k, ka, kb, oa, ob = F.interpolate(terms[None, :5], scale_factor=2)[0]
     by_a, by_b = _shifted(k * b - ka * a + oa, (0, 0, 0)), _shifted(k * a - kb * b + ob, (0, 0, 0))
     force = by_b * _slopes(b)[:, 0] - by_a * _slopes(a)[:, 0]
     return F.avg_pool3d(F.pad(torch.where(force.sum(dim=0).isnan(), 0.0, force), [1] * 6), 2)
 
 
-def difference_force(_shape: Shape, a: Tensor, b: Tensor) -> Tensor:
+def ssd_gradient(_shape: Shape, a: Tensor, b: Tensor) -> Tensor:
     return F.pad((_shifted(a - b, (0, 0, 0)) * _slopes(a + b)).nansum(dim=1), [1] * 6)
 
 
-def adam_step(
-    _shape: Shape,
-    field: Tensor,
-    force: Tensor,
-    state: Tensor,
-    beta1: float,
-    beta2: float,
-    rate: float,
-    unbias: float,
-    epsilon: float,
-) -> Tensor:
+def adam_step(_shape: Shape, field: Tensor, force: Tensor, state: Tensor, constants: np.ndarray) -> Tensor:
+    beta1, beta2, rate, unbias, epsilon = constants.tolist()
     state[:3].lerp_(force, 1 - beta1)
     state[3].lerp_(force.square().sum(dim=0), 1 - beta2)
     return field + rate * state[:3] / ((unbias * state[3]).sqrt() + epsilon)
@@ -177,7 +167,7 @@ def jacobians(shape: Shape, field: Tensor, unit: np.ndarray, volume: float) -> T
 
 
 def _inner_jacobians(field: Tensor, unit: np.ndarray, volume: float) -> Tensor:
-    """`jacobians` of all voxels but the outermost."""
+    """The three channels of `jacobians` at all voxels but the outermost."""
     here = _shifted(field, (0, 0, 0))
     edges = [
         torch.stack(

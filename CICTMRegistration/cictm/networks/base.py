@@ -1,4 +1,4 @@
-"""What networks have in common."""
+"""The base classes of the networks, and how they are run."""
 
 import copy
 from collections.abc import Callable
@@ -16,7 +16,7 @@ N = TypeVar("N", bound="Network")
 
 
 class Network(nn.Module):
-    """What a weights file can hold: it is built again from its `name` and its `config`, a dataclass of sizes."""
+    """A network that a weights file can hold: it is rebuilt from its `name` and `config`, a dataclass of sizes."""
 
     name: ClassVar[str]
     Config: ClassVar[type[Any]]
@@ -26,7 +26,7 @@ class Network(nn.Module):
         self.config = config
 
     def copy_on(self: N, device: torch.device) -> N:
-        """For a network on the CPU, which other runs may share: itself, or a copy on another device."""
+        """This network if `device` is the CPU, and otherwise a copy there, since other runs may share it."""
         return self if device.type == "cpu" else copy.deepcopy(self).to(device)
 
 

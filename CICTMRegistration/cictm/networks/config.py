@@ -7,7 +7,7 @@ BOX_CENTRE_LPS = (0.0, 17.0, 5.0)  # the middle of the template brain's bounding
 
 @dataclass(frozen=True)
 class Box:
-    """What a network sees. The defaults are the paper's. Triples run left-right, front-back, down-up: (x, y, z)."""
+    """A network's field of view, by default the paper's. Triples run left-right, front-back, down-up: (x, y, z)."""
 
     box_mm: tuple[int, int, int] = (160, 192, 192)
     spacing_mm: int = 1

@@ -35,7 +35,7 @@ def network_input(fixed: Pyramid, moving: Pyramid, affines: HalfwayAffines, conf
 
 
 def predict(network: FieldNetwork, fixed: Pyramid, moving: Pyramid, affines: HalfwayAffines) -> Prediction:
-    """Both input orders, on the device that holds the pyramids and the network."""
+    """The network's fields for both directions, on the device that holds the pyramids and the network."""
     config = network.config
     images = network_input(fixed, moving, affines, config)
     fields = infer(lambda: torch.stack(network.both_orders(*images)), images[0].device)

@@ -15,9 +15,11 @@ from torch import Tensor
 from cictm import resources
 from cictm.errors import InputError
 from cictm.io.atomic import atomic_write
+from cictm.io.paths import as_path
 from cictm.networks.anatomy import AnatomyNetwork
 from cictm.networks.base import FieldNetwork, N, Network
 from cictm.networks.swin_unet import SwinUNet
+from cictm.options import RegistrationOptions
 
 FORMAT = "1"
 
@@ -33,7 +35,7 @@ class Weights(Generic[N]):
 
 
 def save_weights(network: Network, path: Path, step: int, training: dict[str, Any]) -> None:
-    """Write the weights after `step` training steps. An earlier file is replaced whole or not at all."""
+    """Write the weights after `step` training steps. An earlier file is replaced atomically."""
     tensors = {name: tensor.detach().half().cpu().contiguous() for name, tensor in network.state_dict().items()}
     metadata = {
         "format": FORMAT,
@@ -71,18 +73,21 @@ def load_weights(path: Path, kind: type[N] = SwinUNet) -> Weights[N]:  # type: i
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError):
         raise InputError(f"{subject} is damaged, or was not made for this version of CICTM.") from None
-    step, training = int(metadata["step"]), json.loads(metadata["training"])
-    return Weights(network.eval(), step, training, hashlib.sha256(content).hexdigest())
+    training = json.loads(metadata["training"])
+    return Weights(network.eval(), int(metadata["step"]), training, hashlib.sha256(content).hexdigest())
 
 
 @cache
 def bundled_anatomy() -> Weights[AnatomyNetwork]:
-    """Loaded once. Do not alter the network."""
+    """The bundled anatomy network, which is loaded once and shared: do not alter it."""
     return load_weights(resources.ANATOMY, AnatomyNetwork)
 
 
-def shared_weights(path: Path) -> Weights[FieldNetwork]:
-    """As `load_weights`, but kept until another file is asked for or this one changes. Do not alter the network."""
+def weights_for(options: RegistrationOptions) -> Weights[FieldNetwork] | None:
+    """The Swin-UNet that the options ask for, if any. It is shared until its file changes: do not alter it."""
+    if not options.uses_network:
+        return None
+    path = as_path(options.weights or resources.WEIGHTS)
     status = path.stat() if path.is_file() else None
     return _last_loaded(path, status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
@@ -93,7 +98,7 @@ def _last_loaded(path: Path, _version: object) -> Weights[FieldNetwork]:
 
 
 def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
-    """safetensors has none of its own, and weights with a few wrong bytes would still give a plausible warp."""
+    """A checksum, since safetensors has none, and a few wrong bytes would still give a plausible warp."""
     digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
     for name in sorted(tensors):
         digest.update(tensors[name].numpy().tobytes())

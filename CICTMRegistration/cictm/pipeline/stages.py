@@ -1,190 +1,200 @@
-"""From two preprocessed brains to two transforms: the stages that can run on a GPU."""
+"""The stages of a registration, numbered from top to bottom. All but the first two can run on a GPU."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines, halfway_from_displacements
 from cictm.geometry.pyramid import Pyramid
-from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
 from cictm.networks.anatomy import AnatomyNetwork, anatomy_features
 from cictm.networks.base import FieldNetwork
 from cictm.networks.inference import Prediction, predict
-from cictm.networks.weights import bundled_anatomy
+from cictm.networks.weights import Weights, bundled_anatomy, weights_for
 from cictm.options import RegistrationOptions
-from cictm.pipeline.pair_type import MOST_DRIFT_MM, PairType, classify_pair, match_contrast
-from cictm.preprocessing.scan import PreprocessedScan
-from cictm.registration.deformable import LEVELS, refine
-from cictm.registration.inversion import SolvedPair, residual_lattice, solve_transform_pair
-from cictm.registration.linear import NormalisedImage, fit_pair, fit_rigid_intrasubject, halfway_bounding_grid
-from cictm.runtime.progress import Stages
+from cictm.pipeline.driver import Driver, ScanSource
+from cictm.pipeline.pair_type import PairType, classify_pair, match_contrast
+from cictm.pipeline.policy import Policy, choose_policy
+from cictm.preprocessing.scan import PreprocessedScan, Scan
+from cictm.registration.deformable import LEVELS, optimise_field
+from cictm.registration.inversion import SolvedPair, fits_in_memory, solve_transform_pair
+from cictm.registration.linear import (
+    NormalisedImage,
+    fit_pair,
+    fit_rigid_intrasubject,
+    halfway_bounding_grid,
+    mni_affines_agree,
+)
+from cictm.runtime import threads
 
-# Voxels of 1 mm. Two brains take about 6 million in the halfway space, and at any angle under 50 in both fields.
-_MOST_IN_REGION = 16e6
-_MOST_IN_FIELDS = 55e6
+_FEATURES: WeakKeyDictionary[Pyramid, Volume] = WeakKeyDictionary()  # since a study registers many scans to one
 
 
 class Alignment(NamedTuple):
-    """`brains` are the fixed and the moving one as they were compared.
-
-    `rigid` (4×4, fixed to moving points in LPS mm) is there if they are one person. `smoothness` is that of the
-    refinement, if there was one, and `used_anatomy_features` tells whether learned features took part in it.
-    `too_large` says that
-    a warp was asked for but not made, because the scans as aligned span far more than a head.
-    """
+    """The two transforms that the stages found, and how they were found."""
 
     solved: SolvedPair
     affines: HalfwayAffines
-    brains: Sequence[PreprocessedScan]
+    brains: Sequence[PreprocessedScan]  # fixed and moving, as they were compared
     pair_type: PairType
-    rigid: np.ndarray | None
+    rigid: np.ndarray | None  # of an intra-subject pair: 4×4 from fixed to moving points in LPS mm
+    weights: Weights | None = None  # if the network ran
     prediction: Prediction | None = None
-    smoothness: float | None = None
+    smoothness: float | None = None  # if the deformable optimisation ran
     used_anatomy_features: bool = False
-    too_large: bool = False
+    deformable: bool = False  # the report's "reshaped"
+    too_large: bool = False  # a warp was asked for, but the scans as aligned span far more than a head
 
+    # transitional-begin
     @property
     def reshaped(self) -> bool:
-        """Whether the result is more than linear."""
-        return self.prediction is not None or self.smoothness is not None
+        """Replaced by `deformable`."""
+        return self.deformable
 
-
-def align(
-    brains: Sequence[PreprocessedScan],
-    grids: Sequence[Grid],
-    start: np.ndarray | None,
-    network: FieldNetwork | None,
-    settings: RegistrationOptions,
-    stages: Stages,
-    device: torch.device,
-) -> Alignment:
-    """`brains` and the scans' `grids` are the fixed and the moving one. `start` is the user's affine, if any."""
-
-    def normalised(brain: PreprocessedScan) -> NormalisedImage:
-        return NormalisedImage(brain.pyramid.to(device), brain.points, brain.mni_affine.matrix)
-
-    with stages("linear"):
-        fixed, moving = map(normalised, brains)
-        affines = fit_pair(fixed, moving, rigid=settings.method == "rigid", initial=start)
-        pair_type, rigid = classify_pair(brains[0], brains[1], affines.affine), None
-        # Between one person's contrasts, a warp would follow the contrast more than the anatomy.
-        reshaped = settings.deformable and not (pair_type.same_person and pair_type.contrasts_differ)
-        if pair_type.same_person:
-            inner = [normalised(brain.without_surroundings()) for brain in brains]
-            within = fit_rigid_intrasubject(inner[0], inner[1], affines)
-            rigid = within.affine
-            if not reshaped and settings.method != "affine" and pair_type.drift_mm <= MOST_DRIFT_MM:
-                affines = within
-        if pair_type.contrasts_differ:
-            brains = match_contrast(brains[0], brains[1], affines.affine)
-            fixed, moving = map(normalised, brains)
-    too_large = reshaped and not _fits_in_memory(halfway_bounding_grid(fixed, moving, affines), affines, grids)
-    if too_large or not reshaped:
-        return Alignment(_linear_only(affines.affine), affines, brains, pair_type, rigid, too_large=too_large)
-    anatomy = bundled_anatomy().network if settings.uses_features and pair_type.two_t1_people else None
-    smoothness = settings.smoothness * pair_type.smoothness_factor if settings.method == "refined" else None
-    recipe = DeformationRecipe(
-        network, anatomy, smoothness, pair_type.two_t1_people, [brain.excluded for brain in brains]
-    )
-    field, prediction, used_anatomy_features = deform(fixed, moving, affines, recipe, stages)
-    with stages("inverse"):
-        solved = solve_transform_pair(field, affines, grids[0].field_grid(), grids[1].field_grid())
-    return Alignment(solved, affines, brains, pair_type, rigid, prediction, smoothness, used_anatomy_features)
-
-
-def _fits_in_memory(region: Grid, affines: HalfwayAffines, grids: Sequence[Grid]) -> bool:
-    """Whether a warp of a halfway `region`, and its fields at 1 mm along each scan's axes, have few enough voxels."""
-    lattices = (
-        residual_lattice(region, to_scan, grid.field_grid()) for to_scan, grid in zip(affines, grids, strict=True)
-    )
-    in_region = region.size.prod() * region.voxel_volume
-    return in_region <= _MOST_IN_REGION and sum(lattice.size.prod() for lattice in lattices) <= _MOST_IN_FIELDS
-
-
-def _linear_only(affine: np.ndarray) -> SolvedPair:
-    """An affine from fixed to moving points (LPS mm) as a result with no residual."""
-    transforms = TransformPair(Transform.linear(affine), Transform.linear(np.linalg.inv(affine)))
-    return SolvedPair(transforms, tuple(transform.residual.jacobians() for transform in transforms), repairs=0)
-
-
-_MNI_AFFINES_AGREE_MM = 6  # on average over the brain
-_DESCRIBED: WeakKeyDictionary[Pyramid, WeakKeyDictionary[AnatomyNetwork, Volume]] = WeakKeyDictionary()
-
-
-class DeformationRecipe(NamedTuple):
-    """Which networks to use, and how to refine: not at all if `smoothness` is None.
-
-    `by_brightness` suits only two people's T1 scans, in which a tissue that is brighter must be another tissue.
-    """
-
-    network: FieldNetwork | None
-    anatomy: AnatomyNetwork | None
-    smoothness: float | None
-    by_brightness: bool = True
-    excluded: Sequence[Volume | None] = (None, None)
+    # transitional-end
 
 
 class Deformation(NamedTuple):
-    """`field` is the halfway field in mm, every 2 mm around both brains. `used_anatomy_features` tells whether features
-    were used."""
+    """What the stages 5 to 7 give. `field` is the halfway field in mm, every 2 mm around both brains."""
 
     field: Volume
     prediction: Prediction | None
     used_anatomy_features: bool
 
 
-def deform(
+def stage_count(options: RegistrationOptions) -> int:
+    """How many stages `run_stages` announces at most."""
+    return 3 + sum([options.uses_network, options.uses_features, options.method == "refined", options.deformable])
+
+
+def run_stages(fixed: ScanSource | Scan, moving: ScanSource | Scan, driver: Driver) -> tuple[Alignment, list[Volume]]:
+    """Register two scans. Gives their alignment, and the fixed and the moving image as they were read."""
+    # 1. Read.
+    with driver.stage("reading"):
+        weights = weights_for(driver.options)
+        scans, initial = driver.read(fixed, moving)
+    # 2. Preprocess each scan by itself: brain extraction, N4, rescaling and an affine to MNI152.
+    with driver.stage("preprocessing"):
+        brains = threads.in_parallel(*(scan.preprocess for scan in scans))
+    field_grids = [scan.image.grid.field_grid() for scan in scans]
+    alignment = driver.on_device(partial(_run_on_device, brains, field_grids, initial, weights, driver))
+    return alignment, [scan.image for scan in scans]
+
+
+def _run_on_device(
+    brains: Sequence[PreprocessedScan],
+    field_grids: Sequence[Grid],
+    initial: np.ndarray | None,
+    weights: Weights | None,
+    driver: Driver,
+    device: torch.device,
+) -> Alignment:
+    fixed_brain, moving_brain = brains
+    with driver.stage("linear"):
+        # 3. Symmetric linear registration.
+        fixed, moving = (normalised_image(brain, device) for brain in brains)
+        affines = fit_pair(fixed, moving, rigid=driver.options.method == "rigid", initial=initial)
+        # 4. Classify the pair, and do what its type asks for.
+        pair_type = classify_pair(fixed_brain, moving_brain, affines.affine)
+        policy = choose_policy(pair_type, driver.options)
+        rigid = None
+        if pair_type.same_person:
+            fixed_inside, moving_inside = (normalised_image(brain.without_surroundings(), device) for brain in brains)
+            rigid_affines = fit_rigid_intrasubject(fixed_inside, moving_inside, affines)
+            rigid = rigid_affines.affine
+            if policy.rigid_result:
+                affines = rigid_affines
+        if policy.match_contrast:
+            brains = match_contrast(fixed_brain, moving_brain, affines.affine)
+            fixed, moving = (normalised_image(brain, device) for brain in brains)
+    linear_result = Alignment(SolvedPair.linear(affines.affine), affines, brains, pair_type, rigid)
+    if not policy.deformable:
+        return linear_result
+    if not fits_in_memory(halfway_bounding_grid(fixed, moving, affines), affines, field_grids):
+        return linear_result._replace(too_large=True)
+
+    network = weights.network if weights else None
+    deformation = estimate_deformation(fixed, moving, affines, network, policy, driver.stage)  # 5 to 7, below
+    # 8. Invert the halfway field into both directions, test them for folds, and repair any.
+    with driver.stage("inverse"):
+        solved = solve_transform_pair(deformation.field, affines, *field_grids)
+    return linear_result._replace(
+        solved=solved,
+        weights=weights,
+        prediction=deformation.prediction,
+        smoothness=policy.smoothness,
+        used_anatomy_features=deformation.used_anatomy_features,
+        deformable=True,
+    )
+
+
+def estimate_deformation(
     fixed: NormalisedImage,
     moving: NormalisedImage,
     affines: HalfwayAffines,
-    recipe: DeformationRecipe,
+    network: FieldNetwork | None,
+    policy: Policy,
     stage: Callable[[str], AbstractContextManager] = nullcontext,
 ) -> Deformation:
-    """`stage` is entered with the name of each part that runs."""
-    region, device = halfway_bounding_grid(fixed, moving, affines), fixed.pyramid.levels[1].data.device
-    field, prediction, features = None, None, []
-    if recipe.network is not None:
+    """The halfway field of two linearly aligned brains, on their device. `stage` is entered with each stage's name."""
+    device = fixed.pyramid.levels[1].data.device
+    region = halfway_bounding_grid(fixed, moving, affines)
+    field = prediction = None
+    features = []
+    # 5. The Swin-UNet predicts both directions, which are merged into one halfway field.
+    if network is not None:
         with stage("network"):
-            prediction = predict(recipe.network.copy_on(device), fixed.pyramid, moving.pyramid, affines)
+            prediction = predict(network.copy_on(device), fixed.pyramid, moving.pyramid, affines)
             field = halfway_from_displacements(*prediction)
-    if recipe.anatomy is not None and _mni_affines_agree(fixed, moving, affines):
+    # 6. Anatomy features. Their network names regions by position in MNI152, so both brains must lie there.
+    if policy.anatomy_features and mni_affines_agree(fixed, moving, affines):
         with stage("anatomy"):
-            anatomy = recipe.anatomy.copy_on(device)
-            features = [_features(anatomy, brain) for brain in (fixed, moving)]
-    if recipe.smoothness is not None:
+            anatomy = bundled_anatomy().network.copy_on(device)
+            for brain in (fixed, moving):
+                if brain.pyramid not in _FEATURES:
+                    _FEATURES[brain.pyramid] = anatomy_features(anatomy, brain.pyramid, brain.mni_affine)
+                features.append(_FEATURES[brain.pyramid])
+    # 7. Multi-resolution deformable optimisation, from the network's field or from zero.
+    if policy.smoothness is not None:
         with stage("refinement"):
-            levels = [level._replace(brightness=level.brightness * recipe.by_brightness) for level in LEVELS]
-            pair = fixed.pyramid, moving.pyramid, affines, region
-            field = refine(*pair, field, recipe.smoothness, levels, recipe.excluded, features)
-    assert field is not None, "a recipe needs a network or a refinement"
+            field = optimise_field(
+                fixed.pyramid,
+                moving.pyramid,
+                affines,
+                region,
+                start=field,
+                smoothness=policy.smoothness,
+                levels=LEVELS if policy.ssd_term else [level._replace(ssd_weight=0) for level in LEVELS],
+                excluded=(fixed.excluded, moving.excluded),
+                features=features,
+            )
+    assert field is not None, "this needs a network or a smoothness"
     return Deformation(field.resample(region.with_spacing(2), extend=True), prediction, bool(features))
 
 
-def _features(anatomy: AnatomyNetwork, brain: NormalisedImage) -> Volume:
-    """See `anatomy_features`. They are kept as long as the brain is, since a study registers many scans to one."""
-    known = _DESCRIBED.setdefault(brain.pyramid, WeakKeyDictionary())
-    if anatomy not in known:
-        known[anatomy] = anatomy_features(anatomy, brain.pyramid, brain.mni_affine)
-    return known[anatomy]
+# transitional-begin
+class DeformationRecipe(NamedTuple):
+    """Replaced by `Policy`."""
+
+    network: FieldNetwork | None
+    anatomy: AnatomyNetwork | None
+    smoothness: float | None
 
 
-def _mni_affines_agree(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> bool:
-    """Whether the fit of the pair confirms both poses. The anatomy network names regions by their place in MNI152."""
-    sides = [np.linalg.inv(brain.mni_affine) @ frame for brain, frame in zip((fixed, moving), affines, strict=True)]
-    points = np.concatenate(
-        [
-            apply_affine(np.linalg.inv(frame), brain.points)
-            for brain, frame in zip((fixed, moving), affines, strict=True)
-        ]
-    )
-    return bool(
-        np.linalg.norm(apply_affine(sides[0], points) - apply_affine(sides[1], points), axis=1).mean()
-        < _MNI_AFFINES_AGREE_MM
-    )
+def deform(
+    fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines, recipe: DeformationRecipe
+) -> Deformation:
+    """Replaced by `estimate_deformation`."""
+    return estimate_deformation(fixed, moving, affines, recipe.network, Policy(recipe.smoothness))
+
+
+# transitional-end
+def normalised_image(brain: PreprocessedScan, device: torch.device) -> NormalisedImage:
+    """What the optimisers need of a preprocessed scan, on a device."""
+    return NormalisedImage(brain.pyramid.to(device), brain.points, brain.mni_affine.matrix, brain.excluded)

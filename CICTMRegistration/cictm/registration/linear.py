@@ -1,24 +1,29 @@
-"""A rigid or affine fit in which both images move, by equal and opposite amounts."""
+"""Symmetric rigid and affine registration: both images move, by equal and opposite amounts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cictm import kernels
 from cictm.geometry.affines import affine, apply_affine, log_volume, nearest_orthogonal
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
+from cictm.geometry.volume import Volume
+from cictm.kernels import primitives
 from cictm.registration.similarity import SquaredLNCC
 
 _LEVER_MM = 45.0  # a unit of the matrix parameters moves a point this far from the centre by 1 mm
+_STEPS = 30
 _LONGEST_STEP = 0.5  # of a voxel, on each side
 _SETTLED = 0.004  # of a voxel
+_CLEARLY_BETTER = 1.05
+_OVERLAPPING_MM = 80  # between the centres of two brains
+_MNI_AFFINES_AGREE_MM = 6  # on average over the brain
 
 
 class LinearFit(NamedTuple):
-    """`score` is the mean squared local correlation in the region, at the last spacing."""
+    """The outcome of a linear fit. `score` is the mean squared LNCC in the region, at the last spacing."""
 
     affines: HalfwayAffines
     score: float
@@ -32,7 +37,7 @@ def fit_linear(
     spacings: Sequence[int],
     *,
     rigid: bool,
-    steps: int = 30,
+    steps: int = _STEPS,
     settled: float = _SETTLED,
 ) -> LinearFit:
     """Improve `affines` inside `region`, a halfway grid along the world's axes, at each of `spacings` (mm) in turn.
@@ -44,14 +49,16 @@ def fit_linear(
     score = 0.0
     for spacing in spacings:
         cells = region.with_spacing(2 * spacing)
-        correlation = SquaredLNCC(fixed.levels[spacing], moving.levels[spacing], cells)
+        lncc = SquaredLNCC(fixed.levels[spacing], moving.levels[spacing], cells)
         levers = affine(1 / _LEVER_MM, source=cells.centre)
-        move, slope_before, curvature = np.zeros(12), np.zeros(12), None
+        move = slope_before = np.zeros(12)
+        inverse_hessian = None
         for _ in range(steps):
-            score = kernels.first_moments(correlation.measure(affines))[0, 3] / np.prod(cells.shape)
-            slope = _slope(kernels.first_moments(correlation.force()) @ (levers @ cells.matrix).T, rigid)
-            curvature = _bfgs_update(curvature, move, slope_before - slope)
-            move, slope_before = _bounded_move(curvature, slope, spacing), slope
+            score = primitives.first_moments(lncc.value(affines))[0, 3] / np.prod(cells.shape)
+            slope = _slope(primitives.first_moments(lncc.gradient()) @ (levers @ cells.matrix).T, rigid)
+            inverse_hessian = _bfgs_update(inverse_hessian, move, slope_before - slope)
+            move = _bounded_move(inverse_hessian, slope, spacing)
+            slope_before = slope
             affines = _moved(affines, np.vstack([move.reshape(3, 4) @ levers, np.zeros(4)]))
             if np.linalg.norm(move) < settled * spacing:
                 break
@@ -59,7 +66,7 @@ def fit_linear(
 
 
 def _slope(moments: np.ndarray, rigid: bool) -> np.ndarray:
-    """The gradient by the 12 parameters, from 3×4 moments of the force; only its rotation and shift if `rigid`."""
+    """The gradient by the 12 parameters, from 3×4 moments of the LNCC's; only its rotation and shift if `rigid`."""
     if rigid:
         moments[:, :3] = (moments[:, :3] - moments[:, :3].T) / 2
     return moments.ravel()
@@ -89,62 +96,71 @@ def _moved(affines: HalfwayAffines, generator: np.ndarray) -> HalfwayAffines:
     return HalfwayAffines(affines.to_fixed @ np.linalg.inv(half), affines.to_moving @ half)
 
 
-_CLEARLY_BETTER = 1.05
-
-
 class NormalisedImage(NamedTuple):
-    """A brain in its own world (LPS mm): its images, [n, 3] points throughout it, and a 4×4 from MNI152 to there."""
+    """A preprocessed brain in its own world (LPS mm), as the optimisers need it."""
 
     pyramid: Pyramid
-    points: np.ndarray
-    mni_affine: np.ndarray
+    points: np.ndarray  # [n, 3], throughout the brain
+    mni_affine: np.ndarray  # 4×4 from MNI152 to that world
+    excluded: Volume | None = None  # 0 or 1
 
 
 def halfway_bounding_grid(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> Grid:
-    """An 8 mm halfway grid along the world's axes that holds both brains whole, with a margin."""
+    """An 8 mm halfway grid along the world's axes that holds all of both brains, with a margin."""
+    return Grid.around(_halfway_points(fixed, moving, affines), margin=4, spacing=8)
+
+
+def mni_affines_agree(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> bool:
+    """Whether the fit of the pair confirms the affines to MNI152 that were found for each brain alone."""
+    points = _halfway_points(fixed, moving, affines)
+    by_fixed = apply_affine(np.linalg.inv(fixed.mni_affine) @ affines.to_fixed, points)
+    by_moving = apply_affine(np.linalg.inv(moving.mni_affine) @ affines.to_moving, points)
+    return bool(np.linalg.norm(by_fixed - by_moving, axis=1).mean() < _MNI_AFFINES_AGREE_MM)
+
+
+def _halfway_points(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> np.ndarray:
     sides = zip(affines, (fixed, moving), strict=True)
-    points = np.concatenate([apply_affine(np.linalg.inv(frame), brain.points) for frame, brain in sides])
-    return Grid.around(points, margin=4, spacing=8)
+    return np.concatenate([apply_affine(np.linalg.inv(to_scan), brain.points) for to_scan, brain in sides])
 
 
 def fit_pair(
     fixed: NormalisedImage, moving: NormalisedImage, *, rigid: bool, initial: np.ndarray | None = None
 ) -> HalfwayAffines:
-    """The frames that align two brains. Their halfway space is close to MNI152, unless the poses proved wrong.
+    """The affines that align two brains. Their halfway space is close to MNI152, unless a `mni_affine` proved wrong.
 
-    It starts from `initial` (4×4, fixed to moving points), or else from the poses, unless another start ends better.
+    It starts from `initial` (4×4, fixed to moving points), or else from MNI152, unless another start ends better.
     """
-    preferred, *others = [
-        fit_linear(
-            fixed.pyramid, moving.pyramid, start, halfway_bounding_grid(fixed, moving, start), [8, 4], rigid=rigid
-        ).affines
-        for start in _starts(fixed, moving, rigid, initial)
-    ]
 
-    def agreement(affines: HalfwayAffines) -> float:
-        """Summed, not averaged, so that regions of different sizes compare."""
-        region = halfway_bounding_grid(fixed, moving, affines)
-        fit = fit_linear(fixed.pyramid, moving.pyramid, affines, region, [4], rigid=rigid, steps=1)
-        return fit.score * np.prod(region.shape) * np.exp(sum(map(log_volume, affines)) / 2)
+    def fit(start: HalfwayAffines, spacings: Sequence[int], steps: int = _STEPS) -> LinearFit:
+        region = halfway_bounding_grid(fixed, moving, start)
+        return fit_linear(fixed.pyramid, moving.pyramid, start, region, spacings, rigid=rigid, steps=steps)
 
-    best = max(others, key=agreement)
-    if agreement(best) < _CLEARLY_BETTER * agreement(preferred):
+    def total_score(affines: HalfwayAffines) -> float:
+        """The LNCC summed, not averaged, so that regions of different sizes compare."""
+        cells = np.prod(halfway_bounding_grid(fixed, moving, affines).shape)
+        return fit(affines, [4], steps=1).score * cells * np.exp(sum(map(log_volume, affines)) / 2)
+
+    preferred, *others = [fit(start, [8, 4]).affines for start in _starts(fixed, moving, rigid, initial)]
+    best = max(others, key=total_score)
+    if total_score(best) < _CLEARLY_BETTER * total_score(preferred):
         best = preferred
-    return fit_linear(
-        fixed.pyramid, moving.pyramid, best, halfway_bounding_grid(fixed, moving, best), [2], rigid=rigid
-    ).affines
+    return fit(best, [2]).affines
 
 
 def fit_rigid_intrasubject(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> HalfwayAffines:
-    """The rigid frames of one person's two scans, from `affines` that are nearly right."""
+    """The rigid alignment of one person's two scans, from `affines` that are nearly right."""
     middle = apply_affine(np.linalg.inv(affines.to_fixed), fixed.points.mean(axis=0))
-    start = HalfwayAffines(*(nearest_rigid(frame, middle) for frame in affines))
-    return fit_linear(
-        fixed.pyramid, moving.pyramid, start, halfway_bounding_grid(fixed, moving, start), [2], rigid=True
-    ).affines
+    start = nearest_rigid_affines(affines, middle)
+    region = halfway_bounding_grid(fixed, moving, start)
+    return fit_linear(fixed.pyramid, moving.pyramid, start, region, [2], rigid=True).affines
 
 
-def nearest_rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
+def nearest_rigid_affines(affines: HalfwayAffines, point: np.ndarray) -> HalfwayAffines:
+    """The two rotations and shifts that agree with `affines` at a halfway point."""
+    return HalfwayAffines(_nearest_rigid(affines.to_fixed, point), _nearest_rigid(affines.to_moving, point))
+
+
+def _nearest_rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
     """The 4×4 rotation and shift that agrees with `matrix` at a point."""
     return affine(nearest_orthogonal(matrix[:3, :3]), point, apply_affine(matrix, point))
 
@@ -152,27 +168,21 @@ def nearest_rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
 def _starts(
     fixed: NormalisedImage, moving: NormalisedImage, rigid: bool, initial: np.ndarray | None
 ) -> list[HalfwayAffines]:
-    """The user's; both brains posed in MNI152; as the headers turn them, centre on centre; and as they place them."""
-    centres = [brain.points.mean(axis=0) for brain in (fixed, moving)]
-    mni_affines = [fixed.mni_affine, moving.mni_affine]
-    middle = np.mean(
-        [
-            apply_affine(np.linalg.inv(mni_affine), centre)
-            for mni_affine, centre in zip(mni_affines, centres, strict=True)
-        ],
-        axis=0,
-    )
+    """Where fits start, the preferred first: the user's; both in MNI152; centre on centre; and by the headers alone."""
+    fixed_centre, moving_centre = fixed.points.mean(axis=0), moving.points.mean(axis=0)
+    in_mni = HalfwayAffines(fixed.mni_affine, moving.mni_affine)
+    middle = in_mni.midpoint(fixed_centre, moving_centre)
     if rigid:
-        mni_affines = [nearest_rigid(mni_affine, middle) for mni_affine in mni_affines]
-    in_place = affine(1.0, middle, np.mean(centres, axis=0))
-    starts = [HalfwayAffines(*mni_affines), HalfwayAffines(*(affine(1.0, middle, centre) for centre in centres))]
+        in_mni = nearest_rigid_affines(in_mni, middle)
+    starts = [in_mni, HalfwayAffines(affine(1.0, middle, fixed_centre), affine(1.0, middle, moving_centre))]
     if initial is not None:
         if rigid:
-            initial = nearest_rigid(initial, centres[0])
-        # The larger brain is the more likely to be whole, and so to be posed well.
-        to_fixed = (
-            mni_affines[0] if len(fixed.points) >= len(moving.points) else np.linalg.inv(initial) @ mni_affines[1]
-        )
+            initial = _nearest_rigid(initial, fixed_centre)
+        # The larger brain is the more likely to be complete, and so to be aligned well to MNI152.
+        fixed_is_larger = len(fixed.points) >= len(moving.points)
+        to_fixed = in_mni.to_fixed if fixed_is_larger else np.linalg.inv(initial) @ in_mni.to_moving
         starts.insert(0, HalfwayAffines(to_fixed, initial @ to_fixed))
-    overlapping = np.linalg.norm(centres[0] - centres[1]) < 80
-    return [*starts, HalfwayAffines(in_place, in_place)] if overlapping else starts
+    if np.linalg.norm(fixed_centre - moving_centre) < _OVERLAPPING_MM:
+        unmoved = affine(1.0, middle, (fixed_centre + moving_centre) / 2)
+        starts.append(HalfwayAffines(unmoved, unmoved))
+    return starts

@@ -1,4 +1,4 @@
-"""Keeping excluded regions in shape. Nothing pulls inside them, but the tissue around would still squeeze them."""
+"""The regularisation of a halfway field: fluid and diffusion smoothing, an elastic term, and rigid excluded regions."""
 
 from collections.abc import Sequence
 
@@ -7,30 +7,78 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from cictm.geometry.halfway import HalfwayAffines
+from cictm.geometry.halfway import HALFWAY_SIGNS, HalfwayAffines
 from cictm.geometry.volume import Volume
+from cictm.kernels import primitives
+
+# The elastic term, as `primitives.elastic_force` defines it.
+_ONSET_STRAIN = 0.48
+_FULL_STRAIN = 1.0
+_BULK = 0.05  # at a smoothness of 1
+_ELASTIC_IN_UPDATE = 0.6  # as a part of the update, it can outweigh the images
+_ELASTIC_STEP = 0.25  # as a step of its own, it acts on single cells
+
+_RELAXED_MM = 0.15
+_MOST_RELAXING_STEPS = 100
 
 
-class StiffRegions:
-    """The connected excluded regions, as cells of a halfway field.
+class Regulariser:
+    """Regularises each step of the optimisation of a halfway `field` (mm), whose grid has cubic cells.
+
+    A Gaussian of `update_sigma` cells smooths each update (fluid regularisation), and one of `field_sigma` cells the
+    field (diffusion regularisation). The elastic term resists only strong strain, and a little any change of volume.
+    `smoothness` scales both Gaussians and that resistance to a change of volume.
+    """
+
+    def __init__(self, field: Volume, update_sigma: float, field_sigma: float, smoothness: float) -> None:
+        self._fluid_taps = primitives.gaussian_taps(update_sigma * smoothness**0.25)
+        self._diffusion_taps = primitives.gaussian_taps(field_sigma * smoothness**0.5)
+        self._bulk = min(_BULK * smoothness, 0.5)
+        self._cell_mm = float(field.grid.spacing[0])
+        self._update = field.blank()
+        self._elastic = field.blank()
+
+    def regularise_update(self, gradient: Tensor, field: Tensor) -> Tensor:
+        """The similarity's smoothed `gradient` plus the elastic force of the present `field`, all [3, z, y, x]."""
+        primitives.blur(self._update, gradient, self._fluid_taps)
+        primitives.elastic_force(self._elastic, field, self._cell_mm, _ONSET_STRAIN, _FULL_STRAIN, self._bulk)
+        return primitives.add_to(self._update, self._elastic, _ELASTIC_IN_UPDATE / self._cell_mm)
+
+    def regularise_field(self, out: Tensor, stepped: Tensor) -> None:
+        """Fill `out` with the field after that update, relaxed by the elastic force and smoothed. Alters `stepped`."""
+        primitives.blur(out, primitives.add_to(stepped, self._elastic, _ELASTIC_STEP), self._diffusion_taps)
+
+
+class RigidRegions:
+    """The connected excluded regions, as cells of a halfway field. The tissue around would otherwise squeeze them.
 
     `excluded` holds a 0-or-1 image, or None, in the fixed and in the moving world (LPS mm).
     """
 
     def __init__(self, excluded: Sequence[Volume | None], affines: HalfwayAffines, field: Volume) -> None:
-        marked, device = np.zeros(field.grid.shape, bool), field.data.device
-        for image, frame, sign in zip(excluded, affines, (-1, 1), strict=True):
+        device = field.data.device
+        marked = np.zeros(field.grid.shape, bool)
+        for image, to_scan, sign in zip(excluded, affines, HALFWAY_SIGNS, strict=True):
             if image is not None:
-                marked |= image.to(device).resample(field.grid, frame, field.data, scale=sign).array > 0.5
+                marked |= image.to(device).resample(field.grid, to_scan, field.data, scale=sign).array > 0.5
         labels = ndimage.label(marked)[0][marked] - 1
-        self._cells, self._regions = (
-            torch.from_numpy(each).long().to(device) for each in (np.flatnonzero(marked), labels)
-        )
+        self._cells = torch.from_numpy(np.flatnonzero(marked)).long().to(device)
+        self._regions = torch.from_numpy(labels).long().to(device)
         self._sizes = torch.from_numpy(np.bincount(labels)).float().to(device)
 
-    def pull_together(self, field: Tensor) -> None:
-        """In place in a [3, z, y, x] field, so that each region moves as one."""
+    def constrain(self, field: Tensor) -> None:
+        """Give all cells of a region their mean vector, in place in a [3, z, y, x] field, so that it moves as one."""
         vectors = field.view(3, -1)
         inside = vectors[:, self._cells]
         means = inside.new_zeros(3, len(self._sizes)).index_add_(1, self._regions, inside) / self._sizes
         vectors[:, self._cells] = means[:, self._regions]
+
+
+def limit_strain(field: Volume, onset: float) -> None:
+    """Relax a halfway field (mm) in place wherever its strain is well above `onset`. The outermost cells stay put."""
+    force = field.blank()
+    for _ in range(_MOST_RELAXING_STEPS):
+        primitives.elastic_force(force, field.data, field.grid.spacing[0], onset, onset + 0.4, bulk=0)
+        if max(force.max(), -force.min()) < _RELAXED_MM:
+            break
+        field.data[:, 1:-1, 1:-1, 1:-1].add_(force[:, 1:-1, 1:-1, 1:-1], alpha=0.2)

@@ -118,19 +118,14 @@ def _cuda_obstacle() -> str | None:
             return NO_GPU
         if (rank := _local_rank.get()) is not None:
             torch.cuda.set_device(rank % torch.cuda.device_count())
-        _trial()
+        ones = torch.ones(1, 1, 3, 3, 3, device="cuda")
+        F.conv3d(F.grid_sample(ones, ones.new_zeros(1, 3, 3, 3, 3), align_corners=True), ones).item()
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         fault = _known_fault(error)
         if fault != NO_GPU:
             log_traceback(error, with_messages=True)
         return fault or f"the GPU failed a trial computation ({first_line(error)})"
     return None
-
-
-def _trial() -> None:
-    ones = torch.ones(1, 1, 3, 3, 3, device="cuda")
-    sampled = F.grid_sample(ones, ones.new_zeros(1, 3, 3, 3, 3), align_corners=True)
-    F.conv3d(sampled, ones).item()
 
 
 def _known_fault(error: Exception) -> str | None:
@@ -143,10 +138,10 @@ def _known_fault(error: Exception) -> str | None:
 
 def _why_it_failed(error: Exception) -> str:
     """A few words for the report on an error during a run on a GPU, whose traceback is logged."""
-    place = log_traceback(error, with_messages=True)  # a GPU is given voxels, never headers
+    origin = log_traceback(error, with_messages=True)  # a GPU is given voxels, never headers
     line = first_line(error)
     if fault := _known_fault(error):
         return fault
     if _FROM_CUDA.search(line) and not _MISUSE_OF_CUDA.search(line):
         return f"the GPU failed ({line})"
-    return f"CICTM's code for GPUs has a bug; please report it with the traceback that --verbose shows ({place})"
+    return f"CICTM's code for GPUs has a bug; please report it with the traceback that --verbose shows ({origin})"

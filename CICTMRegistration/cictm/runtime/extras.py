@@ -29,7 +29,7 @@ def require(extra: str, *modules: str) -> None:
 
 
 def lacking(extra: str, missing: Sequence[str]) -> InputError:
-    """The refusal."""
+    """The error that names the `missing` packages, and the extra that brings them."""
     return InputError(f'This needs {", ".join(missing)}. In CICTM\'s source folder, run: pip install ".[{extra}]"')
 
 
@@ -38,11 +38,10 @@ def import_function(module: str, name: str, extra: str, *modules: str) -> Callab
     try:
         require(extra, *modules)
     except InputError as refusal:
-        return _refusing(name, str(refusal))
-    return getattr(import_module(module), name)
+        message = str(refusal)
+    else:
+        return getattr(import_module(module), name)
 
-
-def _refusing(name: str, message: str) -> Callable[..., NoReturn]:
     def refuse(*_arguments: Any, **_options: Any) -> NoReturn:
         raise InputError(message)
 

@@ -17,7 +17,7 @@ _open_blocks = 0
 
 @contextmanager
 def suppress_stderr() -> Iterator[None]:
-    """Readers of damaged files print to standard error themselves, some from C++, and may quote the header."""
+    """Discard the standard error in the block: readers of damaged files, some in C++, quote the header there."""
     global _open_blocks
     with _LOCK:
         if _open_blocks == 0:
@@ -33,7 +33,7 @@ def suppress_stderr() -> Iterator[None]:
 
 
 def _redirection() -> AbstractContextManager[object]:
-    """Of the file descriptor, or only of Python's stream where the descriptor must stay as it is and is no log.
+    """Redirects the file descriptor, or only Python's stream where the descriptor must stay as it is and is no log.
 
     A process that was started without a standard error may have given its number to some file. On a Windows
     console, replacing the descriptor closes the handle that typer prints through, and Python's own writes then fail.

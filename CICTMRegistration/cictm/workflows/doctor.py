@@ -20,12 +20,14 @@ from cictm.workflows.result import Registration
 
 _MOST_MEAN_DIFFERENCE_MM = 0.1  # rounding and half precision explain about a fiftieth of this
 _REINSTALL = "run pip uninstall torch, and then the command that pytorch.org/get-started/locally gives"
+_FOR_THE_DRIVER = "for a CUDA version no higher than nvidia-smi shows"
 
 
 class DeviceComparison(NamedTuple):
-    """The demo on both devices. Times are of a second run, without loading, compiling or writing.
+    """The demo's times on the GPU and on the CPU, and how its results differ.
 
-    The differences are the distances between the moving points to which the two take a point of the fixed brain.
+    Times are of a second run, without loading, compiling or writing. The differences are the distances between the
+    moving points to which the two take a point of the fixed brain.
     """
 
     gpu_seconds: float
@@ -71,7 +73,7 @@ def doctor(*, threads: int | None = None, progress: StageCallback | None = None)
 
     Args:
         threads: CPU threads for the demo; by default as many as torch uses.
-        progress: Called as each run of the demo starts, with its description and the share of runs done.
+        progress: Called as each run of the demo starts, with its description and the fraction of runs done.
     """
     device, note = devices.choose_device("auto")
     if device.type == "cpu":
@@ -86,7 +88,8 @@ def doctor(*, threads: int | None = None, progress: StageCallback | None = None)
     on_cpu, cpu_seconds = _timed_demo("cpu", threads)
     distances = _distances(on_gpu, on_cpu)
     comparison = DeviceComparison(gpu_seconds, cpu_seconds, float(distances.mean()), float(distances.max()))
-    return Diagnosis(_software(), "cuda", note, _judgement(comparison), not comparison.agrees, comparison)
+    advice = _judgement(comparison)
+    return Diagnosis(_software(), "cuda", note, advice, gpu_failed=not comparison.agrees, comparison=comparison)
 
 
 def _software() -> str:
@@ -109,8 +112,8 @@ def _distances(first: Registration, second: Registration) -> np.ndarray:
     """[n] in mm: how far apart two registrations to the template take points of its brain, which lie 4 mm apart."""
     template = read_image(resources.TEMPLATE, "template")
     points = template.resample(template.grid.with_spacing(4)).points(above=0).tolist()
-    moved = [np.array(list(map(result.forward.TransformPoint, points))) for result in (first, second)]
-    return np.linalg.norm(moved[0] - moved[1], axis=1)
+    by_first, by_second = (np.array(list(map(result.forward.TransformPoint, points))) for result in (first, second))
+    return np.linalg.norm(by_first - by_second, axis=1)
 
 
 def _judgement(comparison: DeviceComparison) -> list[str]:
@@ -126,13 +129,21 @@ def _advice(obstacle: str) -> list[str]:
     if platform.system() == "Darwin":
         return ["Macs have no CUDA, and CICTM does not use Apple's GPUs. There is nothing to install."]
     if obstacle == devices.NO_CUDA_BUILD:
-        return _advice_on_a_cpu_build()
+        if not devices.has_nvidia_card():
+            return [
+                "No NVIDIA card was found either. None is needed, and other makers' cards are not used.",
+                "If there is one, install NVIDIA's driver for it, and run cictm doctor again.",
+            ]
+        advice = [f"There is an NVIDIA card. To use it, {_REINSTALL} {_FOR_THE_DRIVER}."]
+        if platform.system() == "Windows":
+            advice.append("On Windows, a plain pip install torch always gives the build without CUDA.")
+        return advice
     if obstacle == devices.NO_GPU:
         return _advice_on_a_missing_card()
     if obstacle == devices.OLD_DRIVER:
         return [
             f"Install an NVIDIA driver that supports CUDA {torch.version.cuda}, and restart the computer.",
-            f"Or keep the driver: {_REINSTALL} for a CUDA version no higher than nvidia-smi shows.",
+            f"Or keep the driver: {_REINSTALL} {_FOR_THE_DRIVER}.",
         ]
     if obstacle == devices.UNSUPPORTED_CARD:
         return [f"An old card needs an older CUDA version, and a new card a newer one: {_REINSTALL} for it."]
@@ -142,18 +153,6 @@ def _advice(obstacle: str) -> list[str]:
         "Restart the computer, and update the NVIDIA driver if that does not help.",
         "If it still fails, please report what cictm doctor --verbose prints.",
     ]
-
-
-def _advice_on_a_cpu_build() -> list[str]:
-    if not devices.has_nvidia_card():
-        return [
-            "No NVIDIA card was found either. None is needed, and other makers' cards are not used.",
-            "If there is one, install NVIDIA's driver for it, and run cictm doctor again.",
-        ]
-    advice = [f"There is an NVIDIA card. To use it, {_REINSTALL} for a CUDA version no higher than nvidia-smi shows."]
-    if platform.system() == "Windows":
-        advice.append("On Windows, a plain pip install torch always gives the build without CUDA.")
-    return advice
 
 
 def _advice_on_a_missing_card() -> list[str]:

@@ -13,12 +13,12 @@ from cictm.kernels import compiling
 
 PROGRAM = """
 import torch
-from cictm import kernels
+from cictm.kernels import primitives
 from cictm.cli.terminal import running_a_command
 from cictm.runtime.stderr import suppress_stderr
 
 with running_a_command(""), suppress_stderr():
-    kernels.first_moments(torch.ones(1, 2, 2, 2))
+    primitives.first_moments(torch.ones(1, 2, 2, 2))
 """
 KERNEL = """
 from cictm.kernels.compiling import kernel

@@ -11,8 +11,7 @@ import torch
 
 from cictm import InputError
 from cictm.networks.config import NetworkConfig
-from cictm.networks.swin import SwinBlock, WindowAttention
-from cictm.networks.swin_unet import SwinUNet
+from cictm.networks.swin_unet import SwinBlock, SwinUNet, WindowAttention
 from cictm.networks.weights import load_weights, save_weights
 
 TINY = NetworkConfig(
@@ -38,16 +37,16 @@ def test_window_attention_equals_attention_written_out_token_by_token(shifted):
     attention = WindowAttention(6, 2, window, shifted)
     torch.nn.init.normal_(attention.bias)
     tokens = torch.randn(2, *sides, 6)
-    places = torch.tensor(list(itertools.product(*map(range, sides))))
-    windows = (places - torch.tensor([1, 1, 0]) * shifted) // torch.tensor(window)  # the last axis holds one window
+    positions = torch.tensor(list(itertools.product(*map(range, sides))))
+    windows = (positions - torch.tensor([1, 1, 0]) * shifted) // torch.tensor(window)  # the last axis holds one window
     query, key, value = attention.qkv(tokens.flatten(1, 3)).unflatten(2, (3, 2, 3)).unbind(2)
     expected = []
-    for index, place in enumerate(places):
+    for index, position in enumerate(positions):
         together = (windows == windows[index]).all(dim=1)
-        z, y, x = (place - places[together] + torch.tensor(window) - 1).T
+        z, y, x = (position - positions[together] + torch.tensor(window) - 1).T
         scores = torch.einsum("bhc,bthc->bht", query[:, index], key[:, together]) / 3**0.5
-        shares = (scores + attention.bias.view(2, 3, 5, 5)[:, z, y, x]).softmax(dim=-1)
-        expected.append(attention.project(torch.einsum("bht,bthc->bhc", shares, value[:, together]).flatten(1)))
+        weights = (scores + attention.bias.view(2, 3, 5, 5)[:, z, y, x]).softmax(dim=-1)
+        expected.append(attention.project(torch.einsum("bht,bthc->bhc", weights, value[:, together]).flatten(1)))
     torch.testing.assert_close(attention(tokens).flatten(1, 3), torch.stack(expected, dim=1))
 
 
@@ -74,13 +73,13 @@ def test_damaged_or_foreign_weights_are_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         load_weights(path)
     save_weights(network, path, 1, {})
-    whole = path.read_bytes()
-    one_bit_wrong = whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:]
-    other_window = whole.replace(b"[5, 6, 6]", b"[6, 6, 5]")  # every tensor would still fit
+    intact = path.read_bytes()
+    one_bit_wrong = intact[:-100] + bytes([intact[-100] ^ 1]) + intact[-99:]
+    other_window = intact.replace(b"[5, 6, 6]", b"[6, 6, 5]")  # every tensor would still fit
     foreign = safetensors.torch.save({"other": torch.ones(1)}), pickle.dumps(network.state_dict()), b""
     network.config = replace(TINY, embedding=16)
     save_weights(network, path, 1, {})
-    for content in (whole[:-100], one_bit_wrong, other_window, path.read_bytes(), *foreign):
+    for content in (intact[:-100], one_bit_wrong, other_window, path.read_bytes(), *foreign):
         path.write_bytes(content)
         with pytest.raises(InputError, match="damaged, or was not made for"):
             load_weights(path)

@@ -7,8 +7,8 @@ import torch
 
 import cictm
 import synthetic
-from cictm.pipeline import stages as alignment
-from cictm.workflows import register
+from cictm.geometry.pyramid import Pyramid
+from cictm.runtime import devices
 from synthetic import brain_points, distances, through, values_at
 
 FIXED_GRID = synthetic.oblique_grid((1.1, 1.4, 1.8), (8, 12, -10))
@@ -29,13 +29,15 @@ def test_each_method_improves_on_the_one_before(a_pair, a_result):
     )
     assert rigid > affine > 1.2 * network
     assert error(a_result, a_pair.truth) < min(0.6, network)
-    assert (a_result.report["verdict"], a_result.report["quality"]["folded_voxels"]) == ("pass", 0)
+    assert a_result.report["verdict"] == "pass"
+    assert a_result.report["quality"]["folded_voxels"] == 0
 
 
 def test_refinement_works_without_the_network(a_pair):
     result = cictm.register(a_pair.fixed, a_pair.moving, weights="none")
     assert error(result, a_pair.truth) < 0.6
-    assert (result.report["weights_sha256"], result.report["anatomy_sha256"]) == (None, None)
+    assert result.report["weights_sha256"] is None
+    assert result.report["anatomy_sha256"] is None
     assert not {"network", "anatomy"} & set(result.report["seconds"])
 
 
@@ -45,11 +47,14 @@ def test_swapping_the_scans_swaps_the_transforms(a_pair, a_result):
 
 
 def test_a_second_run_gives_the_same_transform_and_leaves_inputs_and_threads_alone(a_pair, a_result):
-    before, stages = (a_pair.fixed.read_bytes(), a_pair.moving.read_bytes(), torch.get_num_threads()), []
-    again = cictm.register(a_pair.fixed, a_pair.moving, progress=lambda _stage, done: stages.append(done))
+    before = a_pair.fixed.read_bytes(), a_pair.moving.read_bytes(), torch.get_num_threads()
+    fractions = []
+    again = cictm.register(a_pair.fixed, a_pair.moving, progress=lambda _stage, done: fractions.append(done))
     np.testing.assert_array_equal(through(again.forward, brain_points()), through(a_result.forward, brain_points()))
     assert before == (a_pair.fixed.read_bytes(), a_pair.moving.read_bytes(), torch.get_num_threads())
-    assert stages == [done / 7 for done in range(len(again.report["seconds"]))]
+    assert len(fractions) == len(again.report["seconds"])
+    assert fractions[0] == 0
+    assert (np.diff([*fractions, 1]) > 0).all()
 
 
 @pytest.mark.parametrize(("method", "stretch"), [("rigid", [1, 1, 1]), ("affine", [1.1, 0.95, 1.05])])
@@ -112,7 +117,7 @@ def test_a_slab_is_not_stretched_over_the_whole_brain():
     result = cictm.register(FIXED, slab)
     assert error(result, sitk.Transform()) < 1
     assert result.report["verdict"] == "check"
-    assert any("covers only" in reason for reason in result.report["reasons"])
+    assert "low_coverage" in result.report["reason_codes"]
 
 
 def test_a_part_that_was_filled_with_zeros_is_not_taken_for_atrophy():
@@ -162,23 +167,23 @@ def test_a_gpu_that_is_listed_but_does_not_work_is_passed_over(monkeypatch):
         pytest.skip("this machine's GPU may well work")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     report = cictm.register(FIXED, FIXED, "rigid").report
-    assert (report["device"], "failed a trial" in report["device_note"]) == ("cpu", True)
+    assert report["device"] == "cpu"
+    assert "failed a trial" in report["device_note"]
     with pytest.raises(cictm.InputError, match="cuda cannot be used"):
         cictm.register(FIXED, FIXED, device="cuda")
 
 
 def test_a_gpu_that_runs_out_of_memory_hands_over_to_the_cpu(monkeypatch):
-    fit_pair = alignment.fit_pair
-
-    def fails_off_the_cpu(fixed, *others, **options):
-        if not fixed.pyramid.levels[2].data.is_cpu:
+    def has_no_room(pyramid, device):
+        if device.type != "cpu":
             raise torch.cuda.OutOfMemoryError
-        return fit_pair(fixed, *others, **options)
+        return pyramid
 
-    monkeypatch.setattr(register, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
-    monkeypatch.setattr(alignment, "fit_pair", fails_off_the_cpu)
+    monkeypatch.setattr(devices, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
+    monkeypatch.setattr(Pyramid, "to", has_no_room)
     result = cictm.register(FIXED, FIXED, "rigid")
-    assert (result.report["device"], result.report["device_note"]) == ("cpu", "the GPU ran out of memory")
+    assert result.report["device"] == "cpu"
+    assert result.report["device_note"] == devices.OUT_OF_MEMORY
     assert error(result, sitk.Transform()) < 0.01
 
 

@@ -1,4 +1,4 @@
-"""The refinement on both forms of the kernels, and the inverse and its repairs."""
+"""The deformable optimisation on both forms of the kernels, and the inverse and its repairs."""
 
 import numpy as np
 import pytest
@@ -17,8 +17,8 @@ from cictm.io import itk
 from cictm.io.images import read_image
 from cictm.networks.inference import predict
 from cictm.networks.weights import load_weights
-from cictm.registration.deformable import LEVELS, refine
-from cictm.registration.fold_test import repair_folds
+from cictm.registration.deformable import LEVELS, optimise_field
+from cictm.registration.fold_test import is_folded, repair_folds
 from cictm.registration.inversion import solve_transform_pair
 
 SAME = HalfwayAffines(np.eye(4), np.eye(4))
@@ -32,14 +32,18 @@ def pyramids(a_pair):
         read_image(synthetic.moved(each, sitk.ReadImage(a_pair.fixed)) / 255, "scan")
         for each in (sitk.Transform(), warp)
     )
-    return [Pyramid.of(scan, scan.array > 0) for scan in scans]
+    return [Pyramid.from_image(scan, scan.array > 0) for scan in scans]
 
 
-def test_the_gpu_algorithm_gives_the_cpus_field(pyramids, torch_forms):
-    by_numba = refine(*pyramids, SAME, REGION).data
+@pytest.fixture(scope="module")
+def by_numba(pyramids):
+    return optimise_field(*pyramids, SAME, REGION).data
+
+
+def test_the_gpu_algorithm_gives_the_cpus_field(pyramids, by_numba, torch_forms):
     torch_forms()
     assert by_numba.abs().mean() > 0.5
-    assert (refine(*pyramids, SAME, REGION).data - by_numba).abs().mean() < 0.01
+    assert (optimise_field(*pyramids, SAME, REGION).data - by_numba).abs().mean() < 0.01
 
 
 def test_the_gpu_path_stays_on_its_device(pyramids):
@@ -48,17 +52,17 @@ def test_the_gpu_path_stays_on_its_device(pyramids):
     start = halfway_from_displacements(*predict(load_weights(resources.WEIGHTS).network.to("meta"), *on_device, SAME))
     features = [Volume(torch.empty(8, *REGION.shape, device="meta"), REGION)] * 2
     levels = [level._replace(steps=2) for level in LEVELS]
-    field = refine(*on_device, SAME, REGION, start, levels=levels, features=features)
+    field = optimise_field(*on_device, SAME, REGION, start, levels=levels, features=features)
     assert halfway_to_displacement(field, 1, np.eye(4), REGION).jacobians().data.is_meta
 
 
 def test_a_scan_and_itself_need_no_field(pyramids):
-    assert refine(pyramids[0], pyramids[0], SAME, REGION).data.abs().max() < 0.01
+    assert optimise_field(pyramids[0], pyramids[0], SAME, REGION).data.abs().max() < 0.01
 
 
-def test_more_smoothness_gives_a_smoother_field(pyramids):
-    gentle, usual = (refine(*pyramids, SAME, REGION, smoothness=each).data.diff().std() for each in (5, 1))
-    assert gentle < 0.9 * usual
+def test_more_smoothness_gives_a_smoother_field(pyramids, by_numba):
+    smoother = optimise_field(*pyramids, SAME, REGION, smoothness=5).data
+    assert smoother.diff().std() < 0.9 * by_numba.diff().std()
 
 
 def solved_wild_field(seed):
@@ -89,21 +93,23 @@ def test_a_folded_field_comes_out_fold_free_and_invertible(seed, on_torch, torch
     assert synthetic.distances(synthetic.through(inverse, synthetic.through(forward, points)), points).mean() < 0.05
 
 
-def test_untangling_moves_only_the_voxels_around_a_fold():
+def test_a_repair_moves_only_the_voxels_around_a_fold():
     grid = Grid.centred([0, 0, 0], [30, 32, 34], synthetic.rotation(20, 5, -30) * [1, 1.2, 0.9])
     field = Volume(torch.ones(3, *grid.shape), grid)
     field.data[:, 10, 12, 14] = 4
     jacobians = field.jacobians()
-    assert repair_folds(field, jacobians)[1]
-    assert field.jacobians().data[1].min() > 0
+    assert is_folded(jacobians)[10, 12, 14]
+    _, repaired = repair_folds(field, jacobians)
+    assert repaired
+    assert not is_folded(field.jacobians()).any()
     assert ((field.data != 1).any(dim=0).nonzero() - torch.tensor([10, 12, 14])).abs().max() <= 3
 
 
 def test_another_scanners_gain_and_shading_are_not_taken_for_anatomy(pyramids):
     image = pyramids[0].levels[1]
     shading = 0.6 * torch.linspace(0.85, 1.15, image.grid.shape[2])
-    other = Pyramid.of(Volume(image.data * shading, image.grid), image.array > 0)
-    assert refine(pyramids[0], other, SAME, REGION).data.abs().mean() < 0.1
+    other = Pyramid.from_image(Volume(image.data * shading, image.grid), image.array > 0)
+    assert optimise_field(pyramids[0], other, SAME, REGION).data.abs().mean() < 0.1
 
 
 def test_a_field_with_nan_never_becomes_a_transform():

@@ -1,25 +1,51 @@
-"""`cictm.change`: from two visits to their change, the stages in their order."""
+"""`cictm.change`: one person's percentage brain volume change (PBVC) between two visits, stage by stage."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import replace  # transitional
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
 
 from cictm.errors import InputError
-from cictm.io.images import Source, path_of
-from cictm.io.transforms import TransformSource, read_initial_transform
-from cictm.options import METHODS_OF_CHANGE, Device, Method, RegistrationOptions, kind_of_weights
+from cictm.geometry.grid import Grid
+from cictm.geometry.halfway import HalfwayAffines
+from cictm.geometry.pyramid import Pyramid
+from cictm.io.images import Source
+from cictm.io.transforms import TransformSource
+from cictm.options import METHODS_OF_CHANGE, Device, Method, RegistrationOptions
+from cictm.pipeline.driver import Driver, ScanSource, driving, input_files
+from cictm.pipeline.pair_type import classify_pair
+from cictm.pipeline.policy import choose_policy
+from cictm.pipeline.stages import normalised_image
 from cictm.preprocessing.scan import PreprocessedScan, Scan
+from cictm.qc.maps import correlation
+from cictm.registration.deformable import Level, optimise_field
+from cictm.registration.linear import fit_linear, fit_pair, halfway_bounding_grid
 from cictm.runtime import threads as thread_owner
-from cictm.runtime.devices import choose_device, on_device_or_cpu
-from cictm.runtime.progress import StageCallback, Stages
+from cictm.runtime.progress import StageCallback
 from cictm.workflows.longitudinal import report as reporting
-from cictm.workflows.longitudinal.halfway_space import HalfwayPair
+from cictm.workflows.longitudinal.halfway_space import HalfwayPair, RegisteredVisits
+from cictm.workflows.longitudinal.harmonisation import (
+    Harmonised,
+    Visit,
+    harmonise_visits,
+    prepare_visit,
+    pyramids_within_both,
+)
 from cictm.workflows.longitudinal.regions import read_labels
 from cictm.workflows.longitudinal.result import Change
-from cictm.workflows.longitudinal.visit import Visit
-from cictm.workflows.longitudinal.visit_registration import match
+
+# Shorter steps than between two people: circling around a goal that is a tenth of a voxel away would bias it.
+_LEVELS = (
+    Level(2, 12, field_sigma=0.5, update_sigma=1, step_size=0.2),
+    Level(1, 20, field_sigma=0.4, update_sigma=1, step_size=0.15),
+)
+_SETTLED = 0.001  # of a voxel
+_SKULL_MARGIN_CELLS = 2  # of 8 mm
 
 
 def change(
@@ -53,57 +79,110 @@ def change(
     Raises:
         InputError: With one line that says what is refused, and why. A verdict of `fail` raises nothing.
     """
-    settings = checked(
-        RegistrationOptions(method, smoothness, kind_of_weights(weights), device, threads, initial is not None)
-    )
-    readers = (
-        partial(Scan.read, before, "before", fixed_mask, fixed_exclude),
-        partial(Scan.read, after, "after", moving_mask, moving_exclude),
-    )
-    given = before, after, labels, fixed_mask, moving_mask, fixed_exclude, moving_exclude, initial
-    inputs = [path.resolve() for path in map(path_of, given) if path]
-    return compare(readers, settings, initial, labels, progress, inputs)
+    options = RegistrationOptions(method, smoothness, weights, device, threads, initial)
+    check_change_options(options)
+    before_source = ScanSource(before, "before", fixed_mask, fixed_exclude)
+    after_source = ScanSource(after, "after", moving_mask, moving_exclude)
+    inputs = input_files(before_source, after_source, labels, initial)
+    return measure_change(before_source, after_source, options, labels, progress, inputs)
 
 
-def checked(settings: RegistrationOptions) -> RegistrationOptions:
-    """The same settings, if a change can be measured with them."""
-    if settings.method not in METHODS_OF_CHANGE:
-        raise InputError(f"The method {settings.method} cannot measure a change in volume; choose refined or affine.")
-    return settings
+def check_change_options(options: RegistrationOptions) -> None:
+    """Refuse options with which no change can be measured."""
+    if options.method not in METHODS_OF_CHANGE:
+        raise InputError(f"The method {options.method} cannot measure a change in volume; choose refined or affine.")
 
 
-def compare(
-    readers: Sequence[Callable[[], Scan]],
-    settings: RegistrationOptions,
-    initial: TransformSource | None,
+def measure_change(
+    before: ScanSource | Scan,
+    after: ScanSource | Scan,
+    options: RegistrationOptions,
     labels: Source | None,
     progress: StageCallback | None = None,
     inputs: Sequence[Path] = (),
 ) -> Change:
-    """Run the stages on what the two `readers` give: before and after. `save` will spare the `inputs`."""
-    with thread_owner.limited_to(settings.threads):
-        processor, why = choose_device(settings.device)
-        stages = Stages(settings, progress, total=4 + (settings.method == "refined"))
-        with stages("reading"):
-            start = None if initial is None else read_initial_transform(initial)
-            drawn = None if labels is None else read_labels(labels)
-            scans = thread_owner.in_parallel(*readers)
-        with stages("preprocessing"):
-            brains, visits = zip(*thread_owner.in_parallel(*(partial(_prepared, scan) for scan in scans)), strict=True)
-        on_device = partial(match, brains, visits, start, settings, stages)
-        matched, processor, why = on_device_or_cpu(on_device, processor, why)
-        record = {
-            "settings": asdict(settings) | {"smoothness": float(settings.smoothness), "threads": thread_owner.count()},
-            "device": processor.type,
-            "device_note": why,
-            "seconds": stages.seconds,
-        }
-        with stages("measuring"):
-            images, halfway_pair = [scan.image for scan in scans], HalfwayPair.of(brains, matched)
-            report, regions = reporting.measure(images, matched, halfway_pair, drawn, record)
+    """Run the stages of a change on two scans, which may have been read before. `save` will spare the `inputs`."""
+    with driving(options, 5 if options.deformable else 4, progress) as driver:
+        with driver.stage("reading"):
+            label_map = None if labels is None else read_labels(labels)
+            scans, initial = driver.read(before, after)
+        with driver.stage("preprocessing"):
+            prepared = thread_owner.in_parallel(*(partial(prepare_visit, scan) for scan in scans))
+            brains, visits = zip(*prepared, strict=True)
+        registered = driver.on_device(partial(_register_visits, brains, visits, initial, driver))
+        with driver.stage("measuring"):
+            images = [scan.image for scan in scans]
+            halfway_pair = HalfwayPair.from_registration(brains, registered)
+            report, regions = reporting.measure(images, registered, halfway_pair, label_map, driver.record())
     return Change(report, halfway_pair, regions, images, inputs)
 
 
-def _prepared(scan: Scan) -> tuple[PreprocessedScan, Visit]:
-    brain = scan.preprocess()
-    return brain, Visit.of(scan.image, brain)
+def _register_visits(
+    brains: Sequence[PreprocessedScan],
+    visits: Sequence[Visit],
+    initial: np.ndarray | None,
+    driver: Driver,
+    device: torch.device,
+) -> RegisteredVisits:
+    """The stages that can run on a GPU, in which both visits move. `initial` (4×4, LPS mm) takes before to after."""
+    before_brain, after_brain = brains
+    with driver.stage("linear"):
+        before, after = (normalised_image(brain, device) for brain in brains)
+        affines = fit_pair(before, after, rigid=False, initial=initial)
+        region = halfway_bounding_grid(before, after, affines)
+        pair_type = classify_pair(before_brain, after_brain, affines.affine)
+        harmonised = Harmonised(visits)
+        if not (rough := RegisteredVisits(pair_type, affines, harmonised)).comparable:
+            return rough
+        pyramids = pyramids_within_both([visit.brain for visit in visits], affines, device)
+        affines = _fit_closely(pyramids, affines, region, [2])
+        if not pair_type.contrasts_differ:
+            harmonised = harmonise_visits(visits, affines, region)
+        pyramids = pyramids_within_both([visit.brain for visit in harmonised.visits], affines, device)
+        affines = _fit_closely(pyramids, affines, region, [1])
+        registered = RegisteredVisits(pair_type, affines, harmonised)
+        if len(skulls := [visit.skull for visit in harmonised.visits if visit.skull]) == 2:
+            skull, skull_match = _fit_skulls(pyramids_within_both(skulls, affines, device), affines, region)
+            registered = registered._replace(skull=skull, skull_match=skull_match)
+    smoothness = choose_policy(pair_type._replace(same_person=True), driver.options).smoothness
+    if smoothness is None:
+        return registered
+    with driver.stage("refinement"):
+        excluded = before.excluded, after.excluded
+        field = optimise_field(*pyramids, affines, region, smoothness=smoothness, levels=_LEVELS, excluded=excluded)
+        return registered._replace(field=field.to("cpu"))
+
+
+def _fit_closely(
+    pyramids: tuple[Pyramid, Pyramid], affines: HalfwayAffines, region: Grid, spacings: Sequence[int]
+) -> HalfwayAffines:
+    return fit_linear(*pyramids, affines, region, spacings, rigid=False, steps=20, settled=_SETTLED).affines
+
+
+def _fit_skulls(
+    pyramids: tuple[Pyramid, Pyramid], affines: HalfwayAffines, brains: Grid
+) -> tuple[HalfwayAffines, float]:
+    """The skulls' affines and their correlation, from the brains' `affines` and a halfway grid around the `brains`."""
+    region = brains.window([-_SKULL_MARGIN_CELLS] * 3, brains.size + _SKULL_MARGIN_CELLS)
+    affines = _fit_closely(pyramids, affines, region, [2, 1])
+    before, after = (
+        pyramid.levels[2].resample(region.with_spacing(4), to_scan, extend=True).array.ravel()
+        for pyramid, to_scan in zip(pyramids, affines, strict=True)
+    )
+    return affines, correlation(before, after)
+
+
+# transitional-begin
+def checked(settings: RegistrationOptions) -> RegistrationOptions:
+    """Replaced by `check_change_options`."""
+    check_change_options(settings)
+    return settings
+
+
+def compare(readers: Any, settings: RegistrationOptions, initial: Any, labels: Source | None) -> Change:
+    """Replaced by `measure_change`, whose options hold the files."""
+    options = replace(settings, weights=None if settings.weights == "bundled" else settings.weights, initial=initial)
+    return measure_change(readers[0](), readers[1](), options, labels)
+
+
+# transitional-end

@@ -20,7 +20,7 @@ array = sitk.GetArrayFromImage
 PERCENT = "brain_volume_change_pct"
 SPACING, HEAD = (1.7, 1.8, 2.0), (200, 240, 215)
 MOTION = synthetic.linear_map(synthetic.rotation(4, -3, 6), shift=(5, -3, 2))
-SPOT = np.array([42.0, 22.0, 12.0])  # LPS mm, among folds
+SPOT = np.array([42.0, 22.0, 12.0])  # LPS mm, among gyri
 
 
 @cache
@@ -76,7 +76,8 @@ def shrunk(scans):
 
 def test_a_stripped_brain_that_shrinks_by_two_percent_does_so_in_every_large_region(shrunk):
     report = shrunk.report
-    assert (report["verdict"], report["skull_volume_change_pct"]) == ("pass", None)
+    assert report["verdict"] == "pass"
+    assert report["skull_volume_change_pct"] is None
     assert report[PERCENT] == pytest.approx(-2, abs=0.2)
     large = [region["change_pct"] for region in report["regions"] if region["volume_ml"] > 80]
     assert len(large) == 5
@@ -90,6 +91,7 @@ def test_regions_are_named_where_an_atlas_has_them(shrunk):
         "Left hippocampus": (27, 22, -13),
         "Right hippocampus": (-27, 22, -13),
         "Ventricles": (0, 15, 15),
+        "Deep grey matter": (0, 7, 4),
         "Frontal lobes": (0, -18, 30),
         "Parietal lobes": (0, 48, 40),
         "Temporal lobes": (0, 22, -10),
@@ -99,7 +101,7 @@ def test_regions_are_named_where_an_atlas_has_them(shrunk):
     }
     for region in shrunk.report["regions"]:
         middle = shrunk.to_before.TransformPoint(points[labels == region["label"]].mean(axis=0))
-        assert synthetic.distances(np.array(middle), in_mni152.pop(region["name"], middle)) < 10, region["name"]
+        assert synthetic.distances(np.array(middle), in_mni152.pop(region["name"])) < 10, region["name"]
     assert not in_mni152
 
 
@@ -126,7 +128,8 @@ def test_the_command_with_the_visits_swapped_flips_the_sign_and_writes_every_fil
         app, list(map(str, ("change", "--before", paths[1], "--moving", paths[0], "--output", folder)))
     )
     report = json.loads((folder / "report.json").read_text())
-    assert (run.exit_code, report["kind"], report["format"]) == (0, "change", 1)
+    assert run.exit_code == 0
+    assert (report["kind"], report["format"]) == ("change", 1)
     assert report[PERCENT] == pytest.approx(-shrunk.report[PERCENT], abs=0.02)
     swapped = sitk.Resample(sitk.ReadImage(folder / "log_jacobian.nii.gz"), shrunk.log_jacobian)
     assert np.abs(array(swapped) + array(shrunk.log_jacobian)).mean() < 1e-3
@@ -145,7 +148,8 @@ def test_a_result_replaces_no_input_and_nobody_elses_file(shrunk, tmp_path):
     (tmp_path / "report.json").write_text('{"kind": "change"}')
     arguments = ["change", "--before", tmp_path / "regions.nii.gz", "--after", "mni152", "--output", tmp_path]
     run = CliRunner().invoke(app, list(map(str, arguments)))
-    assert (run.exit_code, "overwrite the input" in run.stderr) == (2, True)
+    assert run.exit_code == 2
+    assert "overwrite the input" in run.stderr
     assert (tmp_path / "regions.nii.gz").read_text() == "mine"
 
 
@@ -185,21 +189,22 @@ def test_a_brain_shrinks_inside_its_skull_while_the_scanner_drifts_the_other_way
     report = cictm.change(before, after, weights="none", **masks).report
     assert report[PERCENT] == pytest.approx(-2, abs=0.3)
     assert report["skull_volume_change_pct"] == pytest.approx(3, abs=0.3)
-    assert (report["verdict"], report["regions"]) == ("check", [])
-    assert any("skull differs by +" in reason for reason in report["reasons"])
+    assert report["verdict"] == "check"
+    assert report["regions"] == []
+    assert "skull_size" in report["reason_codes"]
 
 
 @pytest.mark.parametrize(
-    ("make", "reason"),
+    ("make", "code"),
     [
-        (lambda: later(brain(), spacing=(1.7, 1.8, 4.0)), "slice thickness"),
-        (lambda: later(100 * (brain() / 100) ** 1.6), "contrast"),
-        (lambda: later(sitk.Mask(200 - head(), brain_mask())), "differ in contrast"),
+        (lambda: later(brain(), spacing=(1.7, 1.8, 4.0)), "voxel_sizes_differ"),
+        (lambda: later(100 * (brain() / 100) ** 1.6), "contrasts_differ_somewhat"),
+        (lambda: later(sitk.Mask(200 - head(), brain_mask())), "contrasts_differ"),
     ],
 )
-def test_visits_that_were_not_scanned_alike_are_doubted_for_that(scans, make, reason):
+def test_visits_that_were_not_scanned_alike_are_doubted_for_that(scans, make, code):
     report = cictm.change(scans[0], make(), "affine").report
-    assert reason in report["reasons"][0]
+    assert report["reason_codes"][0] == code
 
 
 def test_what_is_excluded_is_not_measured_and_its_region_is_called_a_part(scans):
@@ -232,7 +237,10 @@ def test_another_person_or_no_brain_fails_and_gives_no_figure(scans, other, tmp_
     arguments = ["change", "--before", tmp_path / "a.nii", "--after", tmp_path / "b.nii", "--output", tmp_path]
     run = CliRunner().invoke(app, list(map(str, arguments)))
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (run.exit_code, report["verdict"], report[PERCENT], report["regions"]) == (3, "fail", None, [])
+    assert run.exit_code == 3
+    assert report["verdict"] == "fail"
+    assert report[PERCENT] is None
+    assert report["regions"] == []
     assert ("two people" if other == "person" else "after scan is not") in run.stdout
     assert "%" not in run.stdout
     assert not array(sitk.ReadImage(tmp_path / "log_jacobian.nii.gz")).any()
@@ -251,4 +259,6 @@ def test_another_person_or_no_brain_fails_and_gives_no_figure(scans, other, tmp_
 def test_what_cannot_be_measured_is_refused_in_one_line(options, words, tmp_path):
     run = CliRunner().invoke(app, ["change", *options.split(), "--output", str(tmp_path / "out")])
     (line,) = run.stderr.splitlines()
-    assert (run.exit_code, words in line, (tmp_path / "out").exists()) == (2, True, False)
+    assert run.exit_code == 2
+    assert words in line
+    assert not (tmp_path / "out").exists()

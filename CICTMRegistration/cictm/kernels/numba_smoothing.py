@@ -1,15 +1,61 @@
-"""Numba form of `elastic_force`; `primitives` defines it."""
+"""Numba forms of the `primitives` that smooth: `blur`, the separable filter, and `elastic_force`."""
 
 import numpy as np
 
-from cictm.kernels.compiling import Array, kernel
+from cictm.kernels.compiling import ONE, ZERO, Array, Vector, kernel
 
-ZERO, QUARTER, ONE, TWO = np.float32(0), np.float32(0.25), np.float32(1), np.float32(2)
+QUARTER, TWO = np.float32(0.25), np.float32(2)
 TINY = np.float32(1e-9)
 OWN, MIRRORED = np.float32(0.85), np.float32(0.15)  # these leave 70 % of a derivative's rotation
 RUN = 128  # corners at a time: at a constant distance, the compiler knows that the nine entries do not overlap
-Vector = tuple[np.float32, np.float32, np.float32]
 Matrix = tuple[Vector, Vector, Vector]
+
+
+@kernel
+def _begin(total: Array, centre: Array, weight: np.float32) -> None:
+    for i in range(len(total)):
+        total[i] = weight * centre[i]
+
+
+@kernel
+def _add(total: Array, before: Array, after: Array, weight: np.float32) -> None:
+    for i in range(len(total)):
+        total[i] += weight * (before[i] + after[i])
+
+
+@kernel
+def blur(start: int, stop: int, out: Array, source: Array, taps_x: Array, taps_y: Array, taps_z: Array) -> None:
+    # Each pass runs over a whole flattened slice, which stays in the cache and vectorises well.
+    channels, nz, ny, nx = source.shape
+    rx, ry, area = len(taps_x) - 1, len(taps_y) - 1, ny * nx
+    slices, results = source.reshape(channels, nz, area), out.reshape(channels, nz, area)
+    tall, flat = np.zeros((ny + 2 * ry) * nx, np.float32), np.zeros(area + 2 * rx, np.float32)
+    after_z, after_y = tall[ry * nx : ry * nx + area], flat[rx : rx + area]
+    for channel in range(channels):
+        for z in range(start, stop):
+            _begin(after_z, slices[channel, z], taps_z[0])
+            for k in range(1, len(taps_z)):
+                _add(after_z, slices[channel, max(z - k, 0)], slices[channel, min(z + k, nz - 1)], taps_z[k])
+            for k in range(ry):
+                for x in range(nx):
+                    tall[k * nx + x], tall[(ry + ny + k) * nx + x] = after_z[x], after_z[area - nx + x]
+            _begin(after_y, after_z, taps_y[0])
+            for k in range(1, ry + 1):
+                _add(after_y, tall[(ry - k) * nx :], tall[(ry + k) * nx :], taps_y[k])
+            result = results[channel, z]
+            _begin(result, after_y, taps_x[0])
+            for k in range(1, rx + 1):
+                _add(result, flat[rx - k :], flat[rx + k :], taps_x[k])
+            # The ends of each row have mixed with the neighbouring rows, and are done again.
+            for edge in range(min(rx, nx)):
+                for x in (edge, nx - 1 - edge):
+                    for row in range(0, area, nx):
+                        result[np.uint64(row + x)] = taps_x[0] * after_y[np.uint64(row + x)]
+                    for k in range(1, rx + 1):
+                        left, right = max(x - k, 0), min(x + k, nx - 1)
+                        for row in range(0, area, nx):
+                            both = after_y[np.uint64(row + left)] + after_y[np.uint64(row + right)]
+                            result[np.uint64(row + x)] += taps_x[k] * both
 
 
 @kernel
@@ -63,7 +109,7 @@ def _to_stress(run: Array, onset: np.float32, slope: np.float32, bulk: np.float3
 
 @kernel
 def _derivatives(run: Array, low: Array, high: Array, nx: int, count: int, scale: np.float32) -> None:
-    """Of one component along x, y and z, at `count` corners between two flat slices."""
+    """Fill `run` with one component's derivatives along x, y and z, at `count` corners between two flat slices."""
     low_next, high_next = low[nx:], high[nx:]
     for i in range(count):
         a, b, c, d = low[i] + high[i], low[i + 1] + high[i + 1], low_next[i], low_next[i + 1]
@@ -95,10 +141,10 @@ def elastic_force(
 ) -> None:
     _, nz, ny, nx = field.shape
     area, corners = ny * nx, (ny - 1) * nx - 1
-    given, pulls = field.reshape(3, nz, area), out.reshape(3, nz, area)
+    given, forces = field.reshape(3, nz, area), out.reshape(3, nz, area)
     run, stress = np.zeros(9 * RUN, np.float32), np.zeros((9, area + nx + 1), np.float32)
     for axis in range(3):
-        pulls[axis, start:stop].fill(ZERO)
+        forces[axis, start:stop].fill(ZERO)
     for z in range(max(start - 1, 0), min(stop, nz - 1)):
         for first in range(0, corners, RUN):
             count = min(RUN, corners - first)
@@ -115,6 +161,6 @@ def elastic_force(
                 stress[entry, i] = ZERO
         for axis in range(3):
             if z >= start:
-                _spread(pulls[axis, z], stress[3 * axis :], nx, ONE, QUARTER * spacing)
+                _spread(forces[axis, z], stress[3 * axis :], nx, ONE, QUARTER * spacing)
             if z + 1 < stop:
-                _spread(pulls[axis, z + 1], stress[3 * axis :], nx, -ONE, QUARTER * spacing)
+                _spread(forces[axis, z + 1], stress[3 * axis :], nx, -ONE, QUARTER * spacing)

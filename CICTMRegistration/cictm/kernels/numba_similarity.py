@@ -1,11 +1,11 @@
-"""Numba forms of the primitives that compare two images; `primitives` defines them."""
+"""Numba forms of the `primitives` for the LNCC and the SSD of two images."""
 
 import numpy as np
 
-from cictm.kernels.compiling import Array, kernel
+from cictm.kernels.compiling import HALF, ONE, ZERO, Array, kernel
 
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
-EIGHTH, SIXTEENTH, TINY = np.float32(1 / 8), np.float32(1 / 16), np.float32(1e-6)
+EIGHTH, SIXTEENTH = np.float32(1 / 8), np.float32(1 / 16)
+TINY = np.float32(1e-6)
 
 
 @kernel
@@ -40,13 +40,13 @@ def cell_moments(start: int, stop: int, out: Array, a: Array, b: Array) -> None:
 
 
 @kernel
-def correlation_terms(start: int, stop: int, out: Array, moments: Array, floor: np.float32) -> None:
+def lncc_terms(start: int, stop: int, out: Array, moments: Array, floor: np.float32) -> None:
     _, nz, ny, nx = out.shape
     given, terms = moments.reshape(6, nz, ny * nx), out.reshape(6, nz, ny * nx)
     for z in range(start, stop):
         for i in range(ny * nx):
-            share = given[0, z, i]
-            per_voxel = ONE / max(share, TINY)
+            present = given[0, z, i]
+            per_voxel = ONE / max(present, TINY)
             mean_a, mean_b = given[1, z, i] * per_voxel, given[2, z, i] * per_voxel
             over_a = ONE / (given[3, z, i] * per_voxel - mean_a * mean_a + floor)
             over_b = ONE / (given[4, z, i] * per_voxel - mean_b * mean_b + floor)
@@ -56,11 +56,11 @@ def correlation_terms(start: int, stop: int, out: Array, moments: Array, floor: 
             ka, kb = k * covariance * over_a, k * covariance * over_b
             terms[0, z, i], terms[1, z, i], terms[2, z, i] = k, ka, kb
             terms[3, z, i], terms[4, z, i] = ka * mean_a - k * mean_b, kb * mean_b - k * mean_a
-            terms[5, z, i] = share * correlation
+            terms[5, z, i] = present * correlation
 
 
 @kernel
-def cell_force(start: int, stop: int, out: Array, a: Array, b: Array, terms: Array) -> None:
+def lncc_gradient(start: int, stop: int, out: Array, a: Array, b: Array, terms: Array) -> None:
     _, nz, ny, nx = a.shape
     sums, local = np.zeros((3, nx), np.float32), np.zeros((5, nx), np.float32)
     for cell_z in range(start, stop):
@@ -75,15 +75,10 @@ def cell_force(start: int, stop: int, out: Array, a: Array, b: Array, terms: Arr
                         p, q = a[0, z, y, x], b[0, z, y, x]
                         by_a = local[0, x] * q - local[1, x] * p + local[3, x]
                         by_b = local[0, x] * p - local[2, x] * q + local[4, x]
-                        fx = by_b * (b[0, z, y, x + 1] - b[0, z, y, left]) - by_a * (
-                            a[0, z, y, x + 1] - a[0, z, y, left]
-                        )
-                        fy = by_b * (b[0, z, y + 1, x] - b[0, z, y - 1, x]) - by_a * (
-                            a[0, z, y + 1, x] - a[0, z, y - 1, x]
-                        )
-                        fz = by_b * (b[0, z + 1, y, x] - b[0, z - 1, y, x]) - by_a * (
-                            a[0, z + 1, y, x] - a[0, z - 1, y, x]
-                        )
+                        b_x, a_x = b[0, z, y, x + 1] - b[0, z, y, left], a[0, z, y, x + 1] - a[0, z, y, left]
+                        b_y, a_y = b[0, z, y + 1, x] - b[0, z, y - 1, x], a[0, z, y + 1, x] - a[0, z, y - 1, x]
+                        b_z, a_z = b[0, z + 1, y, x] - b[0, z - 1, y, x], a[0, z + 1, y, x] - a[0, z - 1, y, x]
+                        fx, fy, fz = by_b * b_x - by_a * a_x, by_b * b_y - by_a * a_y, by_b * b_z - by_a * a_z
                         missing = np.isnan(fx + fy + fz)
                         sums[0, x] += ZERO if missing else fx
                         sums[1, x] += ZERO if missing else fy
@@ -92,7 +87,7 @@ def cell_force(start: int, stop: int, out: Array, a: Array, b: Array, terms: Arr
 
 
 @kernel
-def difference_force(start: int, stop: int, out: Array, a: Array, b: Array) -> None:
+def ssd_gradient(start: int, stop: int, out: Array, a: Array, b: Array) -> None:
     channels, nz, ny, nx = a.shape
     area, inner = ny * nx, (ny - 2) * nx
     first, second, forces = a.reshape(channels, nz, area), b.reshape(channels, nz, area), out.reshape(3, nz, area)
