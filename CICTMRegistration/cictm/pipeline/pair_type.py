@@ -1,6 +1,7 @@
 """The type of a pair: intra- or inter-subject, monomodal or multimodal. Also intensity mapping between contrasts."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -129,10 +130,10 @@ def _is_mirror_image(
     affines = HalfwayAffines(fixed.mni_affine.matrix, affine @ fixed.mni_affine.matrix)
     reflection = moving.mni_affine.matrix @ np.diag([-1.0, 1, 1, 1]) @ np.linalg.inv(moving.mni_affine.matrix)
     reflected = affines._replace(to_moving=reflection @ affines.to_moving)
-    region = mni_template().region
-    direct = fit_linear(fixed.pyramid, moving.pyramid, affines, region, [4], rigid=False, steps=1)
-    mirror = fit_linear(fixed.pyramid, moving.pyramid, reflected, region, [4], rigid=False, steps=8)
-    if mirror.score < _MIRROR_FITS_BETTER * direct.score:
+    fit = partial(fit_linear, fixed.pyramid, moving.pyramid, region=mni_template().region, spacings=[4], rigid=False)
+    mirror = fit(reflected, steps=8)
+    # One step only scores the fit as given, which is quick. It may be rigid, so it then gets as many steps.
+    if any(mirror.score < _MIRROR_FITS_BETTER * fit(affines, steps=steps).score for steps in (1, 8)):
         return False
     found = _agreement(fixed, moving, mirror.affines.affine)
     return _is_one_person(found, max(_IN_ONE_CONTRAST, _MIRROR_AGREES_BETTER * as_given.pattern))

@@ -104,6 +104,12 @@ def test_a_scan_whose_voxels_were_mirrored_fails_and_names_left_and_right(colin)
     assert cictm.change(fixed, moving).report["reason_codes"] == ["mirrored"]
 
 
+def test_a_symmetric_brain_that_a_rigid_fit_cannot_match_is_no_mirror_image():
+    fixed = synthetic.moved(sitk.Transform(), COARSE_GRID)
+    moving = synthetic.moved(synthetic.linear_map(np.diag([1.08, 0.97, 1.03])), COARSE_GRID)
+    assert not cictm.register(fixed, moving, "rigid").report["mirrored"]
+
+
 @pytest.mark.parametrize(("mm", "normal"), [(10, (0, 0, 1)), (16, (0.3, -0.5, 0.8))])
 def test_a_shallow_part_that_was_set_to_zero_is_missing(colin, mm, normal):
     whole = synthetic.moved(sitk.Transform(), COARSE_GRID, colin)
