@@ -12,7 +12,8 @@ import cictm_training
 PAGE = Path(__file__).resolve().parents[1] / "docs/api.md"
 INTRODUCTION = """# Python reference
 
-Made from the docstrings by `Testing/make_api_reference.py`. [Registering](usage.md#python) and the other commands' pages have examples.
+Made from the docstrings by `Testing/make_api_reference.py`.
+[Registering](usage.md#python) and the other commands' pages have examples.
 """
 
 
