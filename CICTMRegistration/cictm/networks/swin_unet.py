@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from cictm.networks.base import FieldNetwork
 from cictm.networks.config import NetworkConfig
+from cictm.networks.inference import FieldNetwork
 
 _HEAD_ALIGNMENT = 8  # CUDA's fused attention takes only heads with a multiple of this many channels
 

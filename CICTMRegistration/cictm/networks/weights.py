@@ -17,7 +17,7 @@ from cictm.errors import InputError
 from cictm.io.atomic import atomic_write
 from cictm.io.paths import as_path
 from cictm.networks.anatomy import AnatomyNetwork
-from cictm.networks.base import FieldNetwork, N, Network
+from cictm.networks.inference import FieldNetwork, N, Network
 from cictm.networks.swin_unet import SwinUNet
 from cictm.options import RegistrationOptions
 

@@ -14,8 +14,7 @@ from cictm.geometry.halfway import HalfwayAffines, halfway_from_displacements
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
 from cictm.networks.anatomy import AnatomyNetwork, anatomy_features
-from cictm.networks.base import FieldNetwork
-from cictm.networks.inference import Prediction, predict
+from cictm.networks.inference import FieldNetwork, Prediction, predict
 from cictm.networks.weights import Weights, bundled_anatomy, weights_for
 from cictm.options import RegistrationOptions
 from cictm.pipeline.driver import Driver, ScanSource

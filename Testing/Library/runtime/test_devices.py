@@ -12,11 +12,10 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
-from cictm.networks import base
+from cictm.networks import inference
 from cictm.networks.anatomy import AnatomyConfig, AnatomyNetwork, anatomy_features
-from cictm.networks.base import FieldNetwork
 from cictm.networks.config import Box
-from cictm.networks.inference import predict
+from cictm.networks.inference import FieldNetwork, predict
 from cictm.runtime import devices
 from pretend_cuda import NO_DRIVER, OLD_DRIVER, pretend_cuda
 
@@ -98,7 +97,7 @@ def predicted(network):
 
 @pytest.mark.parametrize(("gain", "note"), [(1e6, f"a card; {devices.IN_FLOAT32}"), (1024.0, "a card")])
 def test_a_network_that_fails_in_half_precision_runs_again_in_float32(monkeypatch, gain, note):
-    monkeypatch.setattr(base, "mixed_precision", lambda _device: torch.autocast("cpu", torch.float16))
+    monkeypatch.setattr(inference, "mixed_precision", lambda _device: torch.autocast("cpu", torch.float16))
     field, device, why = devices.on_device_or_cpu(lambda _device: predicted(Amplifier(gain)), A_GPU, "a card")
     assert (field == 2).all()
     assert device == A_GPU
