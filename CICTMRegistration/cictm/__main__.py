@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import cictm
-from cictm.cli import change, doctor, morphometry, register, studies, transforms
+from cictm.cli import change, register, studies, transforms
 from cictm.cli.command import add_command
 from cictm_training import cli as training
 
@@ -37,8 +37,8 @@ def _options(
 
 
 _COMMANDS: dict[str | None, Sequence[Callable[..., None]]] = {
-    None: (*register.COMMANDS, *transforms.COMMANDS, *doctor.COMMANDS),
-    "For studies": (*studies.COMMANDS, *morphometry.COMMANDS, *change.COMMANDS),
+    None: (register.register, register.demo, transforms.apply, transforms.inspect, register.doctor),
+    "For studies": (studies.cohort, studies.template, studies.morphometry, change.change),
     "For training your own network": training.COMMANDS,
 }
 for heading, commands in _COMMANDS.items():

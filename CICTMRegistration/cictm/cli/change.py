@@ -6,18 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import cictm
-from cictm.cli import options
-from cictm.cli.options import exclude_option, mask_option
-from cictm.cli.terminal import (
-    FAILED,
-    MOST_LISTED,
-    RESUMABLE,
-    STOPPED,
-    count_lines,
-    running_a_command,
-    show_verdict,
-    stage_lines,
-)
+from cictm.cli import options, terminal
+from cictm.cli.options import advanced, exclude_option, mask_option
+from cictm.cli.terminal import FAILED, MOST_LISTED, RESUMABLE, STOPPED, count_lines, running_a_command, stage_lines
 from cictm.errors import InputError
 from cictm.io.paths import as_path
 from cictm.options import Method
@@ -42,19 +33,11 @@ def change(
         ),
     ] = None,
     method: Annotated[
-        Method,
-        typer.Option(
-            metavar="refined|affine",
-            help="**affine** compares only the overall size, and misses local change.",
-            rich_help_panel=options.ADVANCED,
-        ),
+        Method, advanced("**affine** compares only the overall size, and misses local change.", "refined|affine")
     ] = "refined",
     scheduler: options.Scheduler = None,
     smoothness: options.Smoothness = 1.0,
-    weights: Annotated[
-        str | None,
-        typer.Option(metavar="none", help="Use no network, and so name no regions.", rich_help_panel=options.ADVANCED),
-    ] = None,
+    weights: Annotated[str | None, advanced("Use no network, and so name no regions.", "none")] = None,
     device: options.DeviceOption = "auto",
     fixed_mask: Annotated[str | None, mask_option("earlier", "--before-mask", "--fixed-mask")] = None,
     moving_mask: Annotated[str | None, mask_option("later", "--after-mask", "--moving-mask")] = None,
@@ -84,31 +67,26 @@ def change(
         if scans is not None and any(files.values()):
             raise InputError("With --scans, name every file in the table: under image, mask, exclude or labels.")
     if scans is None:
-        _of_two(files, as_path(output), choices)
+        _compare_two_visits(files, as_path(output), choices)
     else:
-        _of_a_table(scans, as_path(output), choices | {"scheduler": scheduler})
+        _compare_table_of_visits(scans, as_path(output), choices | {"scheduler": scheduler})
 
 
-COMMANDS = (change,)
-
-
-def _of_two(files: dict[str, Any], output: Path, choices: dict[str, Any]) -> None:
+def _compare_two_visits(files: dict[str, Any], output: Path, choices: dict[str, Any]) -> None:
     with running_a_command(STOPPED), suppress_stderr(), stage_lines() as progress:
         check_destination(output, [as_path(path) for path in files.values() if path])
         result = cictm.change(**files, **choices, progress=progress)
         progress("Writing the results", 1.0)
         result.save(output)
-    show_verdict(result.report)
+    terminal.show_verdict(result.report)
     if rows := rows_of(result.report):
         for name, found, error in (("", "Change", "Rescan error"), *rows):
             typer.echo(f"{name:<20}{found:>10}{error:>14}")
         typer.echo(result.report["rescan_basis"])
-    typer.echo(f"Results are in {typer.format_filename(output)}")
-    if result.report["verdict"] == "fail":
-        raise typer.Exit(FAILED)
+    terminal.finish(output, result.report["verdict"])
 
 
-def _of_a_table(scans: Path, output: Path, choices: dict[str, Any]) -> None:
+def _compare_table_of_visits(scans: Path, output: Path, choices: dict[str, Any]) -> None:
     with running_a_command(RESUMABLE), suppress_stderr(), count_lines("pairs") as progress:
         people = cictm.change_per_year(scans, output, **choices, progress=progress)
     for person in sorted(people, key=lambda person: person.verdict == "pass")[:MOST_LISTED]:

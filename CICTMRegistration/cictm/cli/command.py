@@ -15,7 +15,7 @@ from cictm.errors import InputError
 
 
 class _EachOptionOnce(TyperCommand):
-    """Left to itself, the parser keeps an option's last value and silently drops the others."""
+    """A command that refuses an option given twice, of which the parser would silently keep the last value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _values, _rest, given = self.make_parser(ctx).parse_args(list(args))

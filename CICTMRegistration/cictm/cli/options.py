@@ -10,6 +10,24 @@ from cictm.options import Device, Method
 
 ADVANCED = "Advanced (rarely needed)"
 
+
+def advanced(words: str, metavar: str | None = None, *spellings: str) -> Any:
+    """An option that the help lists apart, as rarely needed."""
+    return typer.Option(*spellings, metavar=metavar, help=words, rich_help_panel=ADVANCED)
+
+
+def mask_option(role: str, *spellings: str) -> Any:
+    """The option for the brain mask of one scan, such as the fixed one."""
+    words = f"Your own outline of the brain in the {role} scan: an image that is 0 outside it."
+    return advanced(f"{words} Found for you, if left out.", "FILE", *spellings)
+
+
+def exclude_option(role: str, *spellings: str) -> Any:
+    """The option for the exclusion mask (cost-function masking) of one scan, such as the fixed one."""
+    words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
+    return advanced(words, "FILE", *spellings)
+
+
 Fixed = Annotated[
     str,
     typer.Option(
@@ -35,23 +53,15 @@ MethodOption = Annotated[
         "choose that to compare two scans of one person."
     ),
 ]
-Smoothness = Annotated[
-    float,
-    typer.Option(metavar="X", help="From 0.25 to 10. Larger values reshape more gently.", rich_help_panel=ADVANCED),
-]
-Weights = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FILE|none", help="Another trained network, or none to use no network.", rich_help_panel=ADVANCED
-    ),
-]
+Smoothness = Annotated[float, advanced("From 0.25 to 10. Larger values reshape more gently.", "X")]
+Weights = Annotated[str | None, advanced("Another trained network, or none to use no network.", "FILE|none")]
+FixedMask = Annotated[str | None, mask_option("fixed")]
+MovingMask = Annotated[str | None, mask_option("moving")]
+FixedExclude = Annotated[str | None, exclude_option("fixed")]
+MovingExclude = Annotated[str | None, exclude_option("moving")]
 Initial = Annotated[
     str | None,
-    typer.Option(
-        metavar="TRANSFORM",
-        help="A rigid or affine ITK transform to start from, such as the affine.tfm of another result.",
-        rich_help_panel=ADVANCED,
-    ),
+    advanced("A rigid or affine ITK transform to start from, such as the affine.tfm of another result.", "TRANSFORM"),
 ]
 Threads = Annotated[
     int | None,
@@ -63,33 +73,13 @@ Threads = Annotated[
         rich_help_panel=ADVANCED,
     ),
 ]
-DeviceOption = Annotated[
-    Device, typer.Option(help="auto uses an NVIDIA graphics card (cuda) if one works.", rich_help_panel=ADVANCED)
-]
+DeviceOption = Annotated[Device, advanced("auto uses an NVIDIA graphics card (cuda) if one works.")]
 Scheduler = Annotated[
     str | None,
-    typer.Option(
-        metavar="ADDRESS",
-        help="A running dask scheduler, such as tcp://node1:8786, whose workers see the same files. "
+    advanced(
+        "A running dask scheduler, such as tcp://node1:8786, whose workers see the same files. "
         "Workers on this machine, if left out.",
-        rich_help_panel=ADVANCED,
+        "ADDRESS",
     ),
 ]
-Verbose = Annotated[
-    bool,
-    typer.Option("--verbose", help="Also show the traceback of an unexpected error.", rich_help_panel=ADVANCED),
-]
-
-
-def mask_option(role: str, *spellings: str) -> Any:
-    """The option for the brain mask of one scan, such as the fixed one."""
-    words = (
-        f"Your own outline of the brain in the {role} scan: an image that is 0 outside it. Found for you, if left out."
-    )
-    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)
-
-
-def exclude_option(role: str, *spellings: str) -> Any:
-    """The option for its exclusion mask."""
-    words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
-    return typer.Option(*spellings, metavar="FILE", help=words, rich_help_panel=ADVANCED)
+Verbose = Annotated[bool, advanced("Also show the traceback of an unexpected error.", None, "--verbose")]

@@ -1,16 +1,21 @@
-"""`cictm cohort` and `cictm template`."""
+"""`cictm cohort`, `cictm template` and `cictm morphometry`."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import cictm
 from cictm.cli import options
-from cictm.cli.options import exclude_option, mask_option
-from cictm.cli.terminal import FAILED, MOST_LISTED, RESUMABLE, count_lines, running_a_command
+from cictm.cli.options import advanced
+from cictm.cli.terminal import FAILED, MOST_LISTED, RESUMABLE, STOPPED, count_lines, running_a_command
 from cictm.options import KEEPABLE, shard_rows
+from cictm.runtime.progress import CountCallback
 from cictm.runtime.stderr import suppress_stderr
+from cictm.workflows.morphometry.options import FWHM_MM, PERMUTATIONS, VOXEL_MM
 
 
 def cohort(
@@ -28,20 +33,15 @@ def cohort(
     method: options.MethodOption = "refined",
     scheduler: options.Scheduler = None,
     shard: Annotated[
-        str | None,
-        typer.Option(
-            metavar="I/N",
-            help="Do only the I-th of N parts, counting from 1, as one job of an array.",
-            rich_help_panel=options.ADVANCED,
-        ),
+        str | None, advanced("Do only the I-th of N parts, counting from 1, as one job of an array.", "I/N")
     ] = None,
     smoothness: options.Smoothness = 1.0,
     weights: options.Weights = None,
     device: options.DeviceOption = "auto",
-    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
-    moving_mask: Annotated[str | None, mask_option("moving")] = None,
-    fixed_exclude: Annotated[str | None, exclude_option("fixed")] = None,
-    moving_exclude: Annotated[str | None, exclude_option("moving")] = None,
+    fixed_mask: options.FixedMask = None,
+    moving_mask: options.MovingMask = None,
+    fixed_exclude: options.FixedExclude = None,
+    moving_exclude: options.MovingExclude = None,
     initial: options.Initial = None,
     threads: options.Threads = None,
 ) -> None:
@@ -77,14 +77,13 @@ def cohort(
             initial=initial,
             progress=progress,
         )
-    failed = [
-        each for each in done.members[shard_rows(shard)] if each.verdict in ("fail", "error") and not each.decision
-    ]
+    in_shard = done.members[shard_rows(shard)]
+    failed = [member for member in in_shard if member.verdict in ("fail", "error") and not member.decision]
     for member in failed[:MOST_LISTED]:
         typer.echo(f"{member.verdict}: {member.entry.name!r}. {' '.join(member.reasons)}")
     counts = Counter(member.verdict for member in done.members)
     typer.echo(f"In all: {', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}.")
-    reports = [member.report for member in done.members[shard_rows(shard)] if member.report]
+    reports = [member.report for member in in_shard if member.report]
     for (kind, note), count in Counter((each["device"], each["device_note"]) for each in reports).most_common():
         typer.echo(f"{count} ran on {kind} ({note}).")
     typer.echo(f"Look through gallery.html in {typer.format_filename(output)}")
@@ -103,8 +102,8 @@ def template(
     smoothness: options.Smoothness = 1.0,
     weights: options.Weights = None,
     device: options.DeviceOption = "auto",
-    moving_mask: Annotated[str | None, mask_option("moving")] = None,
-    moving_exclude: Annotated[str | None, exclude_option("moving")] = None,
+    moving_mask: options.MovingMask = None,
+    moving_exclude: options.MovingExclude = None,
     threads: options.Threads = None,
 ) -> None:
     """Build an average brain with the mean size and shape of a study's scans, to use as the fixed image.
@@ -140,4 +139,96 @@ def template(
     typer.echo(f"The template is {typer.format_filename(image)}; look at template.html beside it.")
 
 
-COMMANDS = (cohort, template)
+def morphometry(
+    cohort: Annotated[Path, typer.Option(metavar="FOLDER", help="The output folder of cictm cohort.")],
+    output: options.Output,
+    effect: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column of your table to test: numbers, such as age, or two groups. "
+            "Leave it out to get only the volumes of --labels.",
+        ),
+    ] = None,
+    covariates: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns to adjust for. Site is added for you.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Two groups of the effect, to test A minus B. Other groups are left out."),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Regions on the fixed image, for a table of their volumes in each scan."),
+    ] = None,
+    absolute: Annotated[
+        bool, typer.Option("--absolute", help="Test absolute volume, instead of volume relative to brain size.")
+    ] = False,
+    fwhm: Annotated[float, typer.Option(metavar="MM", help="How widely the maps are smoothed, up to 20.")] = FWHM_MM,
+    categorical: Annotated[
+        list[str] | None, advanced("Columns whose numbers are codes for groups. Site and sex always are.", "A,B")
+    ] = None,
+    site: Annotated[bool, advanced("Adjust for the column site, and permute only within each site.")] = True,
+    voxel_size: Annotated[float, advanced("About how far apart the tested voxels are.", "MM")] = VOXEL_MM,
+    permutations: Annotated[int, advanced("More make the p values more exact.", "N")] = PERMUTATIONS,
+    seed: Annotated[int, advanced("Chooses the permutations.", "N")] = 0,
+    threads: options.Threads = None,
+) -> None:
+    """Find where in the brain volume goes with age, group or another column of a cohort.
+
+    Fits a linear model to the smoothed log-Jacobians, with p values corrected for the whole brain by permutation.
+    Scans that failed, are excluded in summary.csv or lack a value are left out and named.
+
+    Example: cictm morphometry --cohort study --effect age --covariates sex --output ageing
+
+    Exit status: 0 done, 2 input refused, 1 anything else.
+    """
+    with running_a_command(STOPPED), suppress_stderr(), _counts_in_turn() as progress:
+        report = cictm.morphometry(
+            cohort,
+            effect,
+            output,
+            covariates=",".join(covariates or ()),
+            labels=labels,
+            groups=groups or (),
+            categorical=",".join(categorical or ()),
+            site=site,
+            absolute=absolute,
+            fwhm=fwhm,
+            voxel_size=voxel_size,
+            permutations=permutations,
+            seed=seed,
+            threads=threads,
+            progress=progress,
+        ).report
+    _list_scans("Left out", report["left_out"])
+    _list_scans("Used, although their registration was in doubt", report["doubtful"])
+    for note in report["notes"]:
+        typer.echo(note)
+    if test := report["test"]:
+        found = f"{test['significant_voxels']:,} of {test['voxels']:,} voxels have corrected p < {test['alpha']}"
+        typer.echo(f"{test['title']}.\n{test['units']}\n{found}; the smallest is {test['smallest_p']:.2g}.")
+    pictures = " and ".join(name for name in report["files"] if name.endswith(".png"))
+    typer.echo(f"Look at {pictures} in {typer.format_filename(output)}")
+
+
+def _list_scans(heading: str, reasons: Mapping[str, str]) -> None:
+    if reasons:
+        typer.echo(f"{heading}: {len(reasons)}.{' report.json names them all.' if len(reasons) > MOST_LISTED else ''}")
+    for name, reason in list(reasons.items())[:MOST_LISTED]:
+        typer.echo(f"  {name!r}. {reason}")
+
+
+@contextmanager
+def _counts_in_turn() -> Iterator[Callable[[str, int, int], None]]:
+    """Show the count and the time left for one kind of thing after another."""
+    counters: dict[str, CountCallback] = {}
+    with ExitStack() as stack:
+
+        def progress(things: str, done: int, total: int) -> None:
+            if things not in counters:
+                stack.close()
+                counters[things] = stack.enter_context(count_lines(things))
+            counters[things](done, total)
+
+        yield progress

@@ -1,23 +1,24 @@
-"""What all commands share: exit statuses, errors in one line, and progress."""
+"""What all commands share: exit statuses, errors in one line, the verdict, and progress."""
 
 import io
 import logging
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
 import typer
 from rich.console import Console
 
 from cictm.errors import InputError, RunError, is_out_of_memory, log_traceback
-from cictm.qc.schema import HEADLINES
+from cictm.qc.schema import HEADLINES, ChangeReport, RegistrationReport, Verdict
 from cictm.runtime.log import logging_to
 from cictm.runtime.progress import CountCallback, StageCallback, TimeLeft
 
-REFUSED, FAILED = 2, 3
+REFUSED = 2
+FAILED = 3
 STOPPED = "Stopped. No partial result was written."
 RESUMABLE = "Stopped. Give the same command again to go on."
 MOST_LISTED = 20  # scans or people; the files name them all
@@ -26,7 +27,7 @@ _log = logging.getLogger("cictm")
 
 
 class _Echo(logging.Handler):
-    """To the standard output of the moment, because the standard error is silenced and a spinner redirects it."""
+    """Logs to the standard output of the moment, which a spinner redirects. The standard error is silenced."""
 
     def emit(self, record: logging.LogRecord) -> None:
         sys.stdout.write(f"{record.getMessage()}\n")
@@ -40,7 +41,7 @@ _ECHO = _Echo()
 def running_a_command(when_stopped: str, *, reads_headers: bool = True) -> Iterator[None]:
     """Show the log, and end with one line and an exit status if the block is refused, fails or is interrupted.
 
-    `reads_headers` is as in `errors_in_one_line`.
+    If the block `reads_headers` of scans, an unexpected error's message is not shown.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl+C does
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -89,11 +90,17 @@ def _explained(error: Exception, reads_headers: bool) -> str:
     return f"An unexpected error ended the command ({place}). Please report it with the traceback that --verbose shows."
 
 
-def show_verdict(report: Mapping[str, Any]) -> None:
+def show_verdict(report: RegistrationReport | ChangeReport) -> None:
     """Print a report's verdict, reasons and notes."""
     typer.echo("\n  ".join([HEADLINES[report["verdict"]] + (":" if report["reasons"] else "."), *report["reasons"]]))
     for note in report["notes"]:
         typer.echo(note)
+
+
+def finish(output: Path, verdict: Verdict) -> None:
+    """Say where the results are, and end with the exit status of their verdict."""
+    typer.echo(f"Results are in {typer.format_filename(output)}")
+    raise typer.Exit(FAILED if verdict == "fail" else 0)
 
 
 @contextmanager
@@ -102,7 +109,7 @@ def stage_lines() -> Iterator[StageCallback]:
     console = Console(highlight=False)
     running: list[tuple[str, float]] = []
 
-    def finish() -> None:
+    def end_stage() -> None:
         if running:
             stage, start = running.pop()
             console.print(f"{stage:<36}{time.perf_counter() - start:5.1f} s")
@@ -110,18 +117,20 @@ def stage_lines() -> Iterator[StageCallback]:
     with console.status("Starting", spinner="line") as status:
 
         def progress(stage: str, _done: float) -> None:
-            finish()
+            end_stage()
             running.append((stage, time.perf_counter()))
             status.update(stage)
 
         yield progress
-        finish()
+        end_stage()
 
 
 @contextmanager
 def count_lines(things: str) -> Iterator[CountCallback]:
     """Show how many `things` are done and the time left: beside a spinner on a terminal, or in a line now and then."""
-    console, time_left, printed = Console(highlight=False), TimeLeft(), -_SECONDS_BETWEEN_LINES + time.monotonic()
+    console = Console(highlight=False)
+    time_left = TimeLeft()
+    printed = time.monotonic() - _SECONDS_BETWEEN_LINES
     with console.status("Starting", spinner="line") as status:
 
         def progress(done: int, total: int) -> None:

@@ -6,15 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 import cictm
-from cictm.cli.options import Threads, mask_option
-from cictm.cli.terminal import FAILED, STOPPED, running_a_command
+from cictm.cli.options import FixedMask, Threads
+from cictm.cli.terminal import FAILED, STOPPED, finish, running_a_command
+from cictm.qc.schema import HEADLINES_WHEN_APPLIED
 from cictm.runtime.stderr import suppress_stderr
-
-_REGISTRATION_WAS = {
-    "pass": "The registration passed its alignment checks.",
-    "check": "The registration needs a careful look before you use this:",
-    "fail": "Do not use this: the registration failed its checks.",
-}
 
 
 def apply(
@@ -75,7 +70,7 @@ def apply(
         applied = cictm.apply(
             registration, input, output, labels=labels, inverse=inverse, frame=frame, fill=fill, threads=threads
         )
-    typer.echo("\n  ".join([_REGISTRATION_WAS[applied.verdict], *applied.reasons]))
+    typer.echo("\n  ".join([HEADLINES_WHEN_APPLIED[applied.verdict], *applied.reasons]))
     written = f"Carried onto the {applied.onto} scan, and written to {typer.format_filename(output)}"
     typer.echo("\n  ".join([written, *applied.notices]))
     if applied.verdict == "fail":
@@ -101,7 +96,7 @@ def inspect(
     moving: Annotated[
         str | None, typer.Option(metavar="FILE", help="The moving scan, to list where the two still differ.")
     ] = None,
-    fixed_mask: Annotated[str | None, mask_option("fixed")] = None,
+    fixed_mask: FixedMask = None,
     threads: Threads = None,
 ) -> None:
     """Test another program's transform for folds, and map how it changes volumes.
@@ -115,21 +110,17 @@ def inspect(
     """
     with running_a_command(STOPPED), suppress_stderr():
         report = cictm.inspect(transform, fixed, output, moving=moving, fixed_mask=fixed_mask, threads=threads).report
-    figures, failed = report["quality"], report["verdict"] == "fail"
+    quality = report["quality"]
+    failed = report["verdict"] == "fail"
     verdict = "Verdict: fail. Do not use this transform:" if failed else "Verdict: check. Nothing folds in the brain."
     typer.echo("\n  ".join([verdict, *report["reasons"]]))
     typer.echo(
-        f"{figures['folded_voxels']} folded voxels ({figures['folded_mm3']:.1f} mm3), "
-        f"{figures['folded_voxels_in_brain']} of them in the brain. "
-        f"SD of the log-Jacobian {figures['sd_log_jacobian']:.2f}."
+        f"{quality['folded_voxels']} folded voxels ({quality['folded_mm3']:.1f} mm3), "
+        f"{quality['folded_voxels_in_brain']} of them in the brain. "
+        f"SD of the log-Jacobian {quality['sd_log_jacobian']:.2f}."
     )
-    for place in report["places"]:
-        if place["kind"] == "fold":
-            position = ", ".join(f"{value:.1f}" for value in place["point_lps"])
-            typer.echo(f"  Fold at LPS ({position}) mm, voxels: {place['value']}")
-    typer.echo(f"Results are in {typer.format_filename(output)}")
-    if failed:
-        raise typer.Exit(FAILED)
-
-
-COMMANDS = (apply, inspect)
+    for hotspot in report["places"]:
+        if hotspot["kind"] == "fold":
+            position = ", ".join(f"{value:.1f}" for value in hotspot["point_lps"])
+            typer.echo(f"  Fold at LPS ({position}) mm, voxels: {hotspot['value']}")
+    finish(output, report["verdict"])

@@ -1,4 +1,4 @@
-"""What can be seen in a mapping from the fixed to the moving scan, whoever made it."""
+"""Quality control of one deformation, whoever made it: its maps, its folds and its hot spots."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +10,16 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 from cictm.preprocessing.scan import PreprocessedScan
-from cictm.qc import hotspots as places
-from cictm.qc import maps
+from cictm.qc import hotspots, maps
+from cictm.qc.schema import Hotspot
+from cictm.registration.fold_test import is_folded
 
 
 @dataclass(frozen=True)
 class DeformationQC:
-    """`jacobians` are those of `forward`'s residual. All images are in the fixed world, in LPS mm.
+    """The QC maps of a transform from fixed to moving points, each made when first needed, in the fixed world (LPS mm).
 
-    `more_folds` ([n, 3]) are points at which the inverse folds, if there is one.
+    `jacobians` are those of `forward`'s residual. `inverse_folds` ([n, 3]) are fixed points at which its inverse folds.
     """
 
     forward: Transform
@@ -26,21 +27,21 @@ class DeformationQC:
     fixed_grid: Grid
     fixed: PreprocessedScan
     moving: PreprocessedScan | None
-    more_folds: np.ndarray
+    inverse_folds: np.ndarray | None = None
 
     @cached_property
     def grid(self) -> Grid:
-        """Where the figures are sampled: every 2 mm around the fixed brain."""
+        """Where the metrics are sampled: every 2 mm around the fixed brain."""
         return self.fixed.mask.grid.with_spacing(2)
 
     @cached_property
     def in_fixed(self) -> np.ndarray:
-        """Boolean [z, y, x] on `grid`: the fixed brain."""
+        """The fixed brain, as a boolean [z, y, x] on `grid`."""
         return self.fixed.mask.resample(self.grid).array > 0.5
 
     @cached_property
     def compared(self) -> list[Volume]:
-        """On `grid`: the preprocessed fixed scan and any warped moving one, NaN where cut off or excluded."""
+        """The preprocessed fixed scan and any warped moving one, on `grid`, with NaN where cut off or excluded."""
         images = [self.fixed.pyramid.levels[2].resample(self.grid, extend=True)]
         if self.moving is not None:
             images.append(self.forward.warp(self.moving.pyramid.levels[2], self.grid, extend=True))
@@ -48,7 +49,7 @@ class DeformationQC:
 
     @cached_property
     def present(self) -> np.ndarray:
-        """Boolean [z, y, x] on `grid`: where neither scan is cut off or excluded."""
+        """Where neither scan is cut off or excluded, as a boolean [z, y, x] on `grid`."""
         return np.isfinite(sum(image.array for image in self.compared))
 
     def log_jacobian(self, grid: Grid) -> Volume:
@@ -60,11 +61,11 @@ class DeformationQC:
         return self._displacement.resample(grid)
 
     def mismatch(self, grid: Grid) -> Volume:
-        """See `maps.mismatch`. It needs the moving scan."""
+        """The local contrast that the other scan does not explain, in % of the intensity range. It needs `moving`."""
         return self._mismatch.resample(grid)
 
     def registered(self, grid: Grid) -> np.ndarray:
-        """Boolean [z, y, x]: the part of the fixed brain in which the scans were compared."""
+        """The part of the fixed brain in which the scans were compared, as a boolean [z, y, x]."""
         inside = self.fixed.mask.resample(grid).array > 0.5
         if not self.present[self.in_fixed].all():
             inside &= Volume.from_array(self.present, self.grid).resample(grid, extend=True).array > 0.5
@@ -72,22 +73,24 @@ class DeformationQC:
 
     @cached_property
     def folds(self) -> Volume | None:
-        """1 at each folded voxel, on the lattice on which they were sought; None if there are none."""
-        grid, folded = self.jacobians.grid, self.jacobians.data[1].numpy() <= 0
-        x, y, z = np.clip(np.round(apply_affine(grid.inverse, self.more_folds)), 0, grid.size - 1).astype(int).T
-        folded[z, y, x] = True
+        """An image that is 1 at each folded voxel, on the lattice of the fold test; None if there are none."""
+        grid = self.jacobians.grid
+        folded = is_folded(self.jacobians)
+        if self.inverse_folds is not None:
+            indices = np.round(apply_affine(grid.inverse, self.inverse_folds))
+            x, y, z = np.clip(indices, 0, grid.size - 1).astype(int).T
+            folded[z, y, x] = True
         return Volume.from_array(folded, grid) if folded.any() else None
 
-    def hotspots(self) -> list[places.Hotspot]:
-        """Folds, then mismatch, then extreme volume change that is not part of a fold."""
-        inside, found = self.in_fixed & self.present, []
-        if self.folds is not None:
-            found += places.fold_hotspots(self.folds, self.fixed.mask)
+    def hotspots(self) -> list[Hotspot]:
+        """The worst spots: folds, then mismatch, then extreme volume change that is not part of a fold."""
+        inside = self.in_fixed & self.present
+        found = [] if self.folds is None else hotspots.fold_hotspots(self.folds, self.fixed.mask)
         if self.moving is not None:
-            found += places.mismatch_hotspots(self._mismatch, inside)
+            found += hotspots.mismatch_hotspots(self._mismatch, inside)
         if self.folds is not None:
             inside &= self.folds.blurred(3).resample(self.grid).array == 0
-        return found + places.volume_change_hotspots(self.log_jacobian(self.grid), inside)
+        return found + hotspots.volume_change_hotspots(self.log_jacobian(self.grid), inside)
 
     @cached_property
     def _log_jacobian(self) -> Volume:
@@ -99,4 +102,5 @@ class DeformationQC:
 
     @cached_property
     def _mismatch(self) -> Volume:
-        return maps.mismatch(self.compared[0], self.compared[1], self.in_fixed)
+        fixed, warped = self.compared
+        return maps.mismatch(fixed, warped, self.in_fixed)

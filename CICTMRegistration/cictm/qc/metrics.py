@@ -1,6 +1,7 @@
-"""The figures by which a registration is judged."""
+"""The QC metrics of a registration: folds, Jacobians, similarity, overlap and inverse consistency."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 from scipy import ndimage
@@ -10,91 +11,103 @@ from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
 from cictm.networks.inference import Prediction
-from cictm.preprocessing.scan import PreprocessedScan
-from cictm.qc import maps
+from cictm.pipeline.pair_type import PairType
+from cictm.qc import maps, schema
 from cictm.qc.deformation import DeformationQC
+from cictm.registration.fold_test import is_folded
 from cictm.registration.inversion import SolvedPair
+
+Metrics = TypeVar("Metrics", bound=Mapping[str, object])
 
 _CLEAR_MISMATCH_PCT = 16
 
 
-def mapping_metrics(deformation_qc: DeformationQC, jacobians: Sequence[Volume]) -> dict[str, float]:
-    """Folds are counted throughout all `jacobians`. The rest is sampled every 2 mm, in the fixed brain."""
-    inside = deformation_qc.in_fixed
-    logs, moves = (
-        image(deformation_qc.grid).array[inside] for image in (deformation_qc.log_jacobian, deformation_qc.displacement)
-    )
-    stretches = np.linalg.svd(deformation_qc.forward.affine[:3, :3], compute_uv=False)
-    figures = {
-        "folded_voxels": sum(np.count_nonzero(each.data[1].numpy() <= 0) for each in jacobians),
-        "folded_mm3": sum(each.data[2].numpy().sum() * each.grid.voxel_volume for each in jacobians),
-        "sd_log_jacobian": logs.std(),
-        "extreme_volume_pct": 100 * np.mean(np.abs(logs) > np.log(4)),
-        "displacement_mean_mm": moves.mean(),
-        "displacement_max_mm": moves.max(),
-        "affine_scale_min": stretches.min(),
-        "affine_scale_max": stretches.max(),
-    }
-    if deformation_qc.moving is not None:
-        figures["correlation"] = maps.correlation(*(image.array[inside] for image in deformation_qc.compared))
-        figures["largest_mismatch_ml"] = largest_patch_ml(
-            deformation_qc.mismatch(deformation_qc.grid), inside & deformation_qc.present
-        )
-    return _rounded(figures)
-
-
-def largest_patch_ml(mismatch: Volume, inside: np.ndarray) -> float:
-    """Of a `maps.mismatch`, within a boolean [z, y, x] array: the largest connected part that clearly differs."""
-    patches, _ = ndimage.label((mismatch.array > _CLEAR_MISMATCH_PCT) & inside)
-    return float(np.bincount(patches[patches > 0], minlength=1).max() * mismatch.grid.voxel_volume / 1000)
-
-
-def registration_metrics(
-    solved: SolvedPair, deformation_qc: DeformationQC, moving: PreprocessedScan
-) -> dict[str, float]:
-    """`mapping_metrics` with the folds of both directions, and the figures of agreement."""
-    forward, grid, inside, shared = (
-        deformation_qc.forward,
-        deformation_qc.grid,
-        deformation_qc.in_fixed,
-        deformation_qc.present,
-    )
-    errors = _round_trip(solved.transforms, grid)[inside]
-    on_fixed, after = (image.array[inside] for image in deformation_qc.compared)
-    before = moving.pyramid.levels[2].resample(grid, forward.affine, extend=True).array[inside]
-    seen, in_moving = inside & shared, (forward.warp(moving.mask, grid).array > 0.5) & shared
-    covered = np.isfinite(after)
-    if moving.excluded is not None:  # with the margin that it darkens
-        covered |= forward.warp(moving.excluded.blurred(3), grid).array[inside] > 0.002
-    figures = {
+def registration_metrics(solved: SolvedPair, qc: DeformationQC, pair_type: PairType) -> schema.RegistrationMetrics:
+    """The `quality` of a registration. Folds are counted in both directions."""
+    assert qc.moving is not None
+    errors = _inverse_errors(solved.transforms, qc.grid)[qc.in_fixed]
+    fixed, warped = (image.array[qc.in_fixed] for image in qc.compared)
+    after_affine = qc.moving.pyramid.levels[2].resample(qc.grid, qc.forward.affine, extend=True).array[qc.in_fixed]
+    in_fixed = qc.in_fixed & qc.present
+    in_moving = (qc.forward.warp(qc.moving.mask, qc.grid).array > 0.5) & qc.present
+    covered = np.isfinite(warped)
+    if qc.moving.excluded is not None:  # with the margin that it darkens
+        covered |= qc.forward.warp(qc.moving.excluded.blurred(3), qc.grid).array[qc.in_fixed] > 0.002
+    metrics: schema.RegistrationMetrics = {
+        **_deformation_metrics(qc, solved.jacobians),
+        **_similarity_metrics(qc),
         "repair_rounds": solved.repairs,
         "repair_retries": solved.retries,
         "inverse_error_mm": errors.mean(),
         "inverse_error_p99_mm": np.percentile(errors, 99),
         "coverage": covered.mean(),
-        "mask_overlap": 2 * (seen & in_moving).sum() / max(seen.sum() + in_moving.sum(), 1),
-        "correlation_linear": maps.correlation(on_fixed, before),
+        "mask_overlap": 2 * (in_fixed & in_moving).sum() / max(in_fixed.sum() + in_moving.sum(), 1),
+        "correlation_linear": maps.correlation(fixed, after_affine),
+        "pattern": round(pair_type.pattern, 3),
+        "own_pattern": round(pair_type.own_pattern, 3),
+        "polarity": round(pair_type.polarity, 3),
+        "drift_mm": round(pair_type.drift_mm, 3),
     }
-    return mapping_metrics(deformation_qc, solved.jacobians) | _rounded(figures)
+    return rounded(metrics)
 
 
-def raw_field_metrics(prediction: Prediction, fixed_mask: Volume, affines: HalfwayAffines) -> dict[str, float]:
-    """Folded volume (%) and inverse error (mm) of two fields as they are, in a 0-or-1 mask in the fixed world."""
+def inspection_metrics(qc: DeformationQC) -> schema.InspectionMetrics:
+    """The `quality` of a transform that has no inverse."""
+    metrics: schema.InspectionMetrics = {**_deformation_metrics(qc, [qc.jacobians])}
+    if qc.moving is not None:
+        metrics = {**metrics, **_similarity_metrics(qc)}
+    in_brain = qc.folds and qc.folds.array[qc.fixed.mask.resample(qc.folds.grid).array > 0.5].sum()
+    metrics["folded_voxels_in_brain"] = int(in_brain or 0)
+    return rounded(metrics)
+
+
+def raw_field_metrics(prediction: Prediction, fixed_mask: Volume, affines: HalfwayAffines) -> schema.RawFieldMetrics:
+    """Folded volume (%) and inverse error (mm) of a network's two fields, in a 0-or-1 mask in the fixed world."""
     forward, backward = (field.to("cpu") for field in prediction)
     inside = fixed_mask.resample(forward.grid, affines.to_fixed).array
-    errors = _round_trip(TransformPair(Transform(np.eye(4), forward), Transform(np.eye(4), backward)), forward.grid)
+    transforms = TransformPair(Transform(np.eye(4), forward), Transform(np.eye(4), backward))
     total = max(inside.sum(), 1)
-    folded = forward.jacobians().data[2].numpy()
-    return _rounded(
-        {"folded_pct": 100 * (folded * inside).sum() / total, "inverse_error_mm": (errors * inside).sum() / total}
-    )
+    folded_pct = 100 * (forward.jacobians().data[2].numpy() * inside).sum() / total
+    error_mm = (_inverse_errors(transforms, forward.grid) * inside).sum() / total
+    return rounded(schema.RawFieldMetrics(folded_pct=folded_pct, inverse_error_mm=error_mm))
 
 
-def _rounded(figures: dict) -> dict[str, float]:
-    return {name: round(np.asarray(value).item(), 5) for name, value in figures.items()}
+def largest_patch_ml(mismatch: Volume, inside: np.ndarray) -> float:
+    """The largest connected part of a `maps.mismatch` that clearly differs, within a boolean [z, y, x] array."""
+    patches, _ = ndimage.label((mismatch.array > _CLEAR_MISMATCH_PCT) & inside)
+    return float(np.bincount(patches[patches > 0], minlength=1).max() * mismatch.grid.voxel_volume / 1000)
 
 
-def _round_trip(transforms: TransformPair, grid: Grid) -> np.ndarray:
+def rounded(metrics: Metrics, decimals: int = 5) -> Metrics:
+    """Metrics as Python's own numbers, which JSON can hold."""
+    return cast(Metrics, {name: round(np.asarray(value).item(), decimals) for name, value in metrics.items()})
+
+
+def _deformation_metrics(qc: DeformationQC, jacobians: Sequence[Volume]) -> schema.DeformationMetrics:
+    """Folds are counted throughout all `jacobians`. The rest is sampled every 2 mm, in the fixed brain."""
+    logs = qc.log_jacobian(qc.grid).array[qc.in_fixed]
+    lengths = qc.displacement(qc.grid).array[qc.in_fixed]
+    stretches = np.linalg.svd(qc.forward.affine[:3, :3], compute_uv=False)
+    return {
+        "folded_voxels": sum(int(np.count_nonzero(is_folded(each))) for each in jacobians),
+        "folded_mm3": sum(each.data[2].numpy().sum() * each.grid.voxel_volume for each in jacobians),
+        "sd_log_jacobian": logs.std(),
+        "extreme_volume_pct": 100 * np.mean(np.abs(logs) > np.log(4)),
+        "displacement_mean_mm": lengths.mean(),
+        "displacement_max_mm": lengths.max(),
+        "affine_scale_min": stretches.min(),
+        "affine_scale_max": stretches.max(),
+    }
+
+
+def _similarity_metrics(qc: DeformationQC) -> schema.SimilarityMetrics:
+    return {
+        "correlation": maps.correlation(*(image.array[qc.in_fixed] for image in qc.compared)),
+        "largest_mismatch_ml": largest_patch_ml(qc.mismatch(qc.grid), qc.in_fixed & qc.present),
+    }
+
+
+def _inverse_errors(transforms: TransformPair, grid: Grid) -> np.ndarray:
     """[z, y, x]: how far, in mm, each voxel of a fixed grid lands from itself after forward and then inverse."""
     forward, inverse = transforms
     there = forward.residual.resample(grid).data.numpy()

@@ -4,7 +4,7 @@ docs/report.md explains every key. The keys are a stored format, so some keep an
 `reshaped` means deformably registered, and `pattern` is the squared LNCC of the two scans' fine detail.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypedDict
 
 Verdict = Literal["pass", "check", "fail"]
@@ -287,8 +287,9 @@ class ChangeReport(Judgement, VolumeChanges, ChangeFindings):
     versions: dict[str, str]
 
 
-def verdict_of(reasons: Sequence[Reason]) -> Judgement:
-    """The verdict that follows from some reasons, which keep their order."""
+def verdict_of(checks: Iterable[Reason | None]) -> Judgement:
+    """The verdict that follows from some reasons, which keep their order. None stands for a check that was passed."""
+    reasons = list(filter(None, checks))
     levels = {reason.level for reason in reasons}
     return {
         "verdict": "fail" if "fail" in levels else "check" if levels else "pass",

@@ -1,59 +1,76 @@
-"""From a report's findings to the reasons for its verdict: causes first, then what followed from them."""
+"""From a report's findings to the reasons for its verdict: causes first, then what followed. See limits.py."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
-from cictm.pipeline.pair_type import MOST_DRIFT_MM
-from cictm.qc import schema
-from cictm.qc.schema import Reason
+from cictm.qc.limits import BRAINLIKE, ChangeLimits, InspectionLimits, RegistrationLimits, ScanLimits  # noqa: F401
+from cictm.qc.schema import NOTICE, InspectionMetrics, Reason, RegistrationFindings, ScanReport  # noqa: F401
 
-Findings = Mapping[str, Any]
+Checks = Iterator[Reason | None]  # None stands for a check that was passed
+ScansByRole = Mapping[str, ScanReport]
 
-NOTICE = schema.NOTICE
-BRAINLIKE = 0.3  # template match: real brains of any contrast score 0.4 to 0.6
 MIRRORED = Reason(
     "mirrored",
     "The scans appear to be of one person, with left and right swapped in one of them. Check how each was exported.",
     "fail",
 )
-_ROLES = ("fixed", "moving")
-_LEAST_OUTLINE_FIT = 0.93  # below 1, the template's outline fits the scan better than the given mask does
-_LEAST_EXCLUDED_ON_BRAIN = 0.5
 
 
-def judge(findings: Findings) -> list[Reason]:
-    """The objections to a registration. `findings` are the parts of the report that describe the pair."""
-    failures = list(_failures(findings))
-    if unusable := [reason for role in _ROLES if (reason := why_unusable(role, findings))]:
-        unlike_a_brain = min(findings[role]["template_match"] for role in _ROLES) < BRAINLIKE
-        hopeless = failures or (unlike_a_brain and findings["quality"]["correlation"] < 0.75)
-        return [reason._replace(level="fail" if hopeless else "check") for reason in unusable]
-    causes = [MIRRORED] if findings["mirrored"] else []
-    causes += [doubt for role in _ROLES for doubt in doubts_about_scan(role, findings)]
-    limits = [limit for role in _ROLES for limit in limits_of_scan(role, findings)]
-    return [*causes, *failures, *limits, *_doubts(findings)]
+def judge_registration(findings: RegistrationFindings) -> list[Reason]:
+    """The objections to a registration."""
+    scans = {"fixed": findings["fixed"], "moving": findings["moving"]}
+    failures = list(filter(None, _failures(findings)))
+    if unusable := unusable_scans(scans):
+        is_no_brain = any(ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"]) for scan in scans.values())
+        is_unlike = RegistrationLimits.UNLIKE_ANY_BRAIN.is_broken(findings["quality"]["correlation"])
+        is_hopeless = failures or (is_no_brain and is_unlike)
+        return [reason._replace(level="fail" if is_hopeless else "check") for reason in unusable]
+    return [
+        *([MIRRORED] if findings["mirrored"] else []),
+        *faults_of_scans(scans),
+        *failures,
+        *handicaps_of_scans(scans, same_person=findings["same_person"]),
+        *filter(None, _warnings(findings)),
+    ]
 
 
-def notes(findings: Findings) -> Iterator[str]:
-    """What the user should know, although it is no fault."""
+def judge_inspection(quality: InspectionMetrics, *, mirrors: bool, coverage: float) -> Checks:
+    """The objections to another program's transform, which never passes. It was tested in `coverage` of the brain."""
+    limits = InspectionLimits
+    inside = quality["folded_voxels_in_brain"]
+    outside = quality["folded_voxels"] - inside
+    if mirrors:
+        yield Reason("mirrored", "The transform mirrors the scan: it swaps left and right.", "fail")
+    yield limits.FOLDS.reason(inside, f"The warp folds over itself in {inside} voxels of the brain.")
+    yield limits.FOLDS_OUTSIDE.reason(outside, f"The warp folds over itself in {outside} voxels outside the brain.")
+    yield limits.LOW_CORRELATION.reason(
+        quality.get("correlation", 1),
+        "The scans do not match under this transform. Unless their contrasts differ, "
+        "it may be the inverse, or lack a part such as its affine.",
+    ) or Reason("alignment_not_judged", "Whether the scans are aligned was not judged.")
+    text = f"The field covers only {int(100 * coverage)} % of the brain; the rest was not tested."
+    yield limits.PARTLY_TESTED.reason(coverage, text)
+
+
+def registration_notes(findings: RegistrationFindings) -> Iterator[str]:
+    """What the user should know about a registration, although it is no fault."""
     if findings["same_person"]:
         yield from _notes_on_one_person(findings)
-    for role in _ROLES:
-        yield from notes_on_masks(role, findings)
+    yield from notes_on_masks({"fixed": findings["fixed"], "moving": findings["moving"]})
 
 
-def notes_on_masks(role: str, findings: Findings) -> Iterator[str]:
-    """What was assumed about the masks that came with the scan in one `role`."""
-    for name in findings[role]["thresholded_masks"]:
-        yield (
-            f"The {role} {name} holds probabilities, so it was taken where it is above half of its highest value. "
-            "For another outline, give a mask of 0 and 1."
-        )
-    for name in findings[role]["empty_masks"]:
-        yield f"The {role} {name} is empty, so nothing was left out."
+def notes_on_masks(scans: ScansByRole) -> Iterator[str]:
+    """What was assumed about the masks that the user gave."""
+    for role, scan in scans.items():
+        for name in scan["thresholded_masks"]:
+            yield (
+                f"The {role} {name} holds probabilities, so it was taken where it is above half of its highest value. "
+                "For another outline, give a mask of 0 and 1."
+            )
+        for name in scan["empty_masks"]:
+            yield f"The {role} {name} is empty, so nothing was left out."
 
 
-def _notes_on_one_person(findings: Findings) -> Iterator[str]:
+def _notes_on_one_person(findings: RegistrationFindings) -> Iterator[str]:
     if findings["reshaped"]:
         yield (
             "The scans appear to be of one person. Reshaping can hide a real change, so do not measure on the warped "
@@ -63,144 +80,122 @@ def _notes_on_one_person(findings: Findings) -> Iterator[str]:
         yield "The scans appear to be of one person, in different contrasts, so they were aligned without reshaping."
     else:
         yield "The scans appear to be of one person."
-    if (drift := findings["quality"]["drift_mm"]) > MOST_DRIFT_MM:
+    if ChangeLimits.NOT_RIGID.is_broken(distance := findings["quality"]["drift_mm"]):
         yield (
-            f"The two brains differ in size or proportions, by {drift:.1f} mm on average. Unless the brain has changed "
-            "that much, check the voxel sizes: a difference image shows this as change."
+            f"The two brains differ in size or proportions, by {distance:.1f} mm on average. Unless the brain has "
+            "changed that much, check the voxel sizes: a difference image shows this as change."
         )
 
 
-def judge_folds(figures: dict[str, float], *, mirrors: bool) -> Iterator[Reason]:
-    """The objections to a mapping that another program made. Its alignment is not vouched for: it never passes."""
-    in_brain = figures["folded_voxels_in_brain"]
-    outside = figures["folded_voxels"] - in_brain
-    if mirrors:
-        yield Reason("mirrored", "The transform mirrors the scan: it swaps left and right.", "fail")
-    if in_brain:
-        yield Reason("folds", f"The warp folds over itself in {in_brain:.0f} voxels of the brain.", "fail")
-    if outside:
-        yield Reason("folds_outside_brain", f"The warp folds over itself in {outside:.0f} voxels outside the brain.")
-    if figures.get("correlation", 1) < 0.35:
-        yield Reason(
-            "low_correlation",
-            "The scans do not match under this transform. Unless their contrasts differ, "
-            "it may be the inverse, or lack a part such as its affine.",
-        )
-    else:
-        yield Reason("alignment_not_judged", "Whether the scans are aligned was not judged.")
+def unusable_scans(scans: ScansByRole) -> list[Reason]:
+    """Why a scan is no MRI of a brain, after which any other objection would only be a symptom."""
+
+    def check(role: str, scan: ScanReport) -> Checks:
+        if scan["looks_like"] == "labels":
+            yield Reason("is_labels", f"The {role} scan looks like a label map or a drawing, not like an MRI scan.")
+        elif scan["looks_like"] == "ct":
+            yield Reason("is_ct", f"The {role} scan looks like CT, on which CICTM was never tested.")
+        elif ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"]):
+            yield _mask_misfit(role, scan) or Reason("not_a_brain", f"The {role} scan was not recognised as a brain.")
+
+    return _check_each(scans, check)
 
 
-def why_unusable(role: str, findings: Findings) -> Reason | None:
-    """Why the scan in one `role` is no MRI scan of a brain, after which any other objection would only be a symptom."""
-    scan = findings[role]
-    if scan["looks_like"] == "labels":
-        return Reason(
-            f"{role}_is_labels", f"The {role} scan looks like a label map or a drawing, not like an MRI scan."
-        )
-    if scan["looks_like"] == "ct":
-        return Reason(f"{role}_is_ct", f"The {role} scan looks like CT, on which CICTM was never tested.")
-    if scan["template_match"] < BRAINLIKE:
-        not_a_brain = Reason(f"{role}_not_a_brain", f"The {role} scan was not recognised as a brain.")
-        return _misfit_of_mask(role, findings) or not_a_brain
-    return None
+def faults_of_scans(scans: ScansByRole) -> list[Reason]:
+    """What may be wrong with a scan or with its masks, whatever it was compared with."""
+
+    def check(role: str, scan: ScanReport) -> Checks:
+        yield _mask_misfit(role, scan)
+        if (on_brain := scan["excluded_on_brain"]) is not None:
+            text = f"{1 - on_brain:.0%} of the {role} exclusion mask lies outside the brain."
+            yield ScanLimits.EXCLUSION_OFF_BRAIN.reason(on_brain, f"{text} Was it drawn on another scan?")
+        if scan["mask"] == "template":
+            text = f"The brain's outline in the {role} scan is only an estimate; look at its mask."
+            yield Reason("mask_estimated", text)
+        text = f"Part of what was taken for the {role} brain lies far from the rest; look for wrap-around or skull."
+        yield ScanLimits.STRAY_TISSUE.reason(scan["stray_pct"], text)
+        for limit in (ScanLimits.SMALL_BRAIN, ScanLimits.LARGE_BRAIN):
+            yield limit.reason(
+                scan["brain_ml"],
+                f"The brain in the {role} scan measures {scan['brain_ml']:.0f} mL, which is unusual for a whole adult "
+                "brain; check its outline and its voxel size.",
+            )
+
+    return _check_each(scans, check)
 
 
-def _misfit_of_mask(role: str, findings: Findings) -> Reason | None:
-    fit = findings[role]["mask_fit"]
-    if fit is None or fit >= _LEAST_OUTLINE_FIT:
-        return None
-    return Reason(
-        f"{role}_mask_misfit",
+def handicaps_of_scans(scans: ScansByRole, *, same_person: bool) -> list[Reason]:
+    """Why a scan aligns less exactly than others, although nothing is wrong with it."""
+
+    def check(role: str, scan: ScanReport) -> Checks:
+        if scan["looks_like"] != "t1" and not same_person:
+            text = f"The {role} scan does not look T1-weighted. Between two people, other contrasts align less exactly."
+            yield Reason("not_t1", text)
+        if scan["excluded_ml"]:
+            text = f"{scan['excluded_ml'] / scan['brain_ml']:.0%} of the {role} brain was left out of the matching."
+            yield ScanLimits.MUCH_EXCLUDED.reason(scan["excluded_ml"], text, relative_to=scan["brain_ml"])
+
+    return _check_each(scans, check)
+
+
+def _check_each(scans: ScansByRole, check: Callable[[str, ScanReport], Checks]) -> list[Reason]:
+    """The objections to each scan in turn, with its role before their codes."""
+    return [
+        reason._replace(code=f"{role}_{reason.code}")
+        for role, scan in scans.items()
+        for reason in filter(None, check(role, scan))
+    ]
+
+
+def _mask_misfit(role: str, scan: ScanReport) -> Reason | None:
+    text = (
         f"The {role} mask does not follow the outline of the brain in the {role} scan. Was it made on another scan? "
-        "Without a mask, the brain is found for you.",
+        "Without a mask, the brain is found for you."
     )
+    return None if scan["mask_fit"] is None else ScanLimits.MASK_MISFIT.reason(scan["mask_fit"], text)
 
 
-def doubts_about_scan(role: str, findings: Findings) -> Iterator[Reason]:
-    """What may be wrong with the scan in one `role` or with its masks, whatever it was compared with."""
-    scan = findings[role]
-    if misfit := _misfit_of_mask(role, findings):
-        yield misfit
-    if scan["excluded_on_brain"] is not None and scan["excluded_on_brain"] < _LEAST_EXCLUDED_ON_BRAIN:
-        yield Reason(
-            f"{role}_exclusion_off_brain",
-            f"{1 - scan['excluded_on_brain']:.0%} of the {role} exclusion mask lies outside the brain. "
-            "Was it drawn on another scan?",
-        )
-    if scan["mask"] == "template":
-        yield Reason(
-            f"{role}_mask_estimated", f"The brain's outline in the {role} scan is only an estimate; look at its mask."
-        )
-    if scan["stray_pct"] > 2:
-        yield Reason(
-            f"{role}_stray_tissue",
-            f"Part of what was taken for the {role} brain lies far from the rest; look for wrap-around or skull.",
-        )
-    if not 800 <= scan["brain_ml"] <= 2200:
-        yield Reason(
-            f"{role}_brain_size",
-            f"The brain in the {role} scan measures {scan['brain_ml']:.0f} mL, which is unusual for a whole adult "
-            "brain; check its outline and its voxel size.",
-        )
-
-
-def limits_of_scan(role: str, findings: Findings) -> Iterator[Reason]:
-    """Why the scan in one `role` aligns less exactly than others, although nothing is wrong with it."""
-    scan = findings[role]
-    if scan["looks_like"] != "t1" and not findings["same_person"]:
-        yield Reason(
-            f"{role}_not_t1",
-            f"The {role} scan does not look T1-weighted. Between two people, other contrasts align less exactly.",
-        )
-    if scan["excluded_ml"] > 0.25 * scan["brain_ml"]:
-        share = scan["excluded_ml"] / scan["brain_ml"]
-        yield Reason(f"{role}_much_excluded", f"{share:.0%} of the {role} brain was left out of the matching.")
-
-
-def _failures(findings: Findings) -> Iterator[Reason]:
-    figures = findings["quality"]
-    if figures["affine_scale_max"] > 2 * figures["affine_scale_min"]:
-        yield Reason(
-            "extreme_stretch", "One scan had to be stretched far more than any head differs from another.", "fail"
-        )
+def _failures(findings: RegistrationFindings) -> Checks:
+    limits = RegistrationLimits
+    quality = findings["quality"]
+    text = "One scan had to be stretched far more than any head differs from another."
+    if stretched := limits.EXTREME_STRETCH.reason(quality["affine_scale_max"], text, quality["affine_scale_min"]):
+        yield stretched
     elif findings["too_large"]:
         yield Reason("too_large", "The scans span far more than a head, so they were not reshaped.", "fail")
-    if figures["mask_overlap"] < 0.7:
-        yield Reason("no_overlap", "The two brains do not lie on each other.", "fail")
-    if figures["folded_voxels"]:
-        yield Reason("folds", f"The warp folds over itself in {figures['folded_voxels']:.0f} voxels.", "fail")
+    yield limits.NO_OVERLAP.reason(quality["mask_overlap"], "The two brains do not lie on each other.")
+    folded = quality["folded_voxels"]
+    yield limits.FOLDS.reason(folded, f"The warp folds over itself in {folded} voxels.")
 
 
-def _doubts(findings: Findings) -> Iterator[Reason]:
-    figures = findings["quality"]
-    reshaped = findings["reshaped"]
-    if figures["affine_scale_min"] < 0.7 or figures["affine_scale_max"] > 1 / 0.7:
-        yield Reason("unusual_size", "The two brains differ unusually in size; check the voxel sizes.")
-    if 2 >= figures["affine_scale_max"] / figures["affine_scale_min"] > 1.35:
-        yield Reason("unusual_stretch", "One scan had to be stretched unusually along one direction.")
-    if figures["coverage"] < 0.9:
-        yield Reason("low_coverage", f"The moving scan covers only {figures['coverage']:.0%} of the fixed brain.")
-    if reshaped and findings["settings"]["method"] == "refined" and figures["largest_mismatch_ml"] > 5:
-        yield Reason(
-            "mismatch",
-            f"A patch of {figures['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
+def _warnings(findings: RegistrationFindings) -> Checks:
+    limits = RegistrationLimits
+    quality = findings["quality"]
+    least, greatest = quality["affine_scale_min"], quality["affine_scale_max"]
+    text = "The two brains differ unusually in size; check the voxel sizes."
+    yield limits.MUCH_SMALLER.reason(least, text) or limits.MUCH_LARGER.reason(greatest, text)
+    if not limits.EXTREME_STRETCH.is_broken(greatest, relative_to=least):
+        text = "One scan had to be stretched unusually along one direction."
+        yield limits.UNUSUAL_STRETCH.reason(greatest / least, text)
+    coverage = quality["coverage"]
+    yield limits.LOW_COVERAGE.reason(coverage, f"The moving scan covers only {coverage:.0%} of the fixed brain.")
+    if findings["reshaped"] and findings["settings"]["method"] == "refined":
+        yield limits.MISMATCH.reason(
+            quality["largest_mismatch_ml"],
+            f"A patch of {quality['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
             "unreliable. If it is a tumour or a lesion, leave it out with a mask.",
         )
-    if 0.7 <= figures["mask_overlap"] < (0.92 if reshaped else 0.85):
-        yield Reason("low_overlap", "The outlines of the two brains agree poorly.")
-    if figures["correlation"] < (0.75 if reshaped else 0.35):
-        yield Reason("low_correlation", "The scans still look different after alignment.")
-    if figures["extreme_volume_pct"] > 5.5:
-        share = figures["extreme_volume_pct"]
-        yield Reason("extreme_volume_change", f"{share:.0f}% of the brain had to grow or shrink more than fourfold.")
-    if figures["inverse_error_mm"] > 0.25:
-        miss = figures["inverse_error_mm"]
-        yield Reason("inverse_error", f"Going there and back misses by {miss:.1f} mm on average.")
-    elif figures["inverse_error_p99_mm"] > 1:
-        miss = figures["inverse_error_p99_mm"]
-        yield Reason("inverse_error", f"In places, going there and back misses by more than {miss:.1f} mm.")
-    if figures["repair_retries"] > 1:
-        yield Reason(
-            "flattened",
-            "The warp had to be flattened to keep it from folding, so it aligns less closely than it could.",
-        )
+    if not limits.NO_OVERLAP.is_broken(quality["mask_overlap"]):
+        limit = limits.LOW_OVERLAP if findings["reshaped"] else limits.LOW_OVERLAP_IF_LINEAR
+        yield limit.reason(quality["mask_overlap"], "The outlines of the two brains agree poorly.")
+    limit = limits.LOW_CORRELATION if findings["reshaped"] else limits.LOW_CORRELATION_IF_LINEAR
+    yield limit.reason(quality["correlation"], "The scans still look different after alignment.")
+    text = f"{quality['extreme_volume_pct']:.0f}% of the brain had to grow or shrink more than fourfold."
+    yield limits.EXTREME_VOLUME_CHANGE.reason(quality["extreme_volume_pct"], text)
+    mean, p99 = quality["inverse_error_mm"], quality["inverse_error_p99_mm"]
+    yield (
+        limits.INVERSE_ERROR.reason(mean, f"Going there and back misses by {mean:.1f} mm on average.")
+        or limits.LOCAL_INVERSE_ERROR.reason(p99, f"In places, going there and back misses by more than {p99:.1f} mm.")
+    )
+    text = "The warp had to be flattened to keep it from folding, so it aligns less closely than it could."
+    yield limits.FLATTENED.reason(quality["repair_retries"], text)

@@ -10,5 +10,5 @@ _PAGES = jinja2.Environment(
 
 
 def render(page: str, **content: Any) -> str:
-    """`page` is a path within this package. One that extends base.html needs a `headline`."""
+    """The HTML of a `page` in templates/. One that extends base.html needs a `headline`."""
     return _PAGES.get_template(page).render(**content)

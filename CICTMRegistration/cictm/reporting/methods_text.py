@@ -36,7 +36,7 @@ def registration_paragraph(settings: RegistrationOptions, weights: Weights | Non
         sentences.append("A transform supplied by the user was among that fit's starting points.")
     if any(brain.excluded_ml for brain in alignment.brains):
         sentences.append("Regions marked by the user were left out of every comparison of the pair.")
-    if alignment.reshaped and alignment.pair_type.contrasts_differ:
+    if alignment.deformable and alignment.pair_type.contrasts_differ:
         sentences.append("As the contrasts differed, one scan's intensities were then mapped to the other's means.")
     if weights:
         sentences.append(network_sentences(weights))
@@ -46,7 +46,7 @@ def registration_paragraph(settings: RegistrationOptions, weights: Weights | Non
             "used_anatomy_features": alignment.used_anatomy_features,
         }
         sentences.append(refinement_sentences(alignment.smoothness, after_network=bool(weights), **compared))
-    if alignment.reshaped and settings.method == "network":
+    if alignment.deformable and settings.method == "network":
         sentences.append(
             "Unlike in the paper, the two predicted fields were merged into one and smoothed wherever it folded, "
             "and both directions were solved from it numerically."
@@ -81,17 +81,17 @@ def preprocessing_sentence(mask_sources: Iterable[str]) -> str:
 
 def network_sentences(weights: Weights) -> str:
     """A few sentences on the Swin-UNet and its training."""
-    sizes, papers = asdict(weights.network.config), asdict(NetworkConfig())
+    papers = asdict(NetworkConfig())
     changed = [
         f"{name.replace('_mm', ' in mm').replace('_', ' ')} {_size(size)} instead of {_size(papers[name])}"
-        for name, size in sizes.items()
+        for name, size in asdict(weights.network.config).items()
         if size != papers[name] and name not in ("mlp_ratio", "drop_path", "head_channels")  # the paper omits these
     ]
-    listed = "; ".join(changed)
+    comparison = f"differ from the paper ({'; '.join(changed)})" if changed else "are as in the paper"
     millions = sum(parameter.numel() for parameter in weights.network.parameters()) / 1e6
     return (
         f"A 3D Swin-UNet after {PAPER}, with {millions:.1f} million parameters, predicted a displacement field in each "
-        f"direction. Its sizes {f'differ from the paper ({listed})' if changed else 'are as in the paper'}. "
+        f"direction. Its sizes {comparison}. "
         f"It was trained for {weights.step:,} steps {weights.training['summary']}. The paper's code, weights and loss "
         "formulas are not public, so this is an independent implementation with inferred formulas "
         f"(weights SHA-256 {weights.sha256[:12]})."
@@ -112,7 +112,7 @@ def refinement_sentences(
     return (
         f"In a step that the paper does not have, the {'predicted' if after_network else 'affine'} alignment was then "
         "refined by symmetric deformable optimisation of squared local correlation at 4, 2 and 1 mm"
-        f"{' and of squared differences at 1 mm' * by_brightness}, "
+        f"{' and of squared differences at 1 mm' if by_brightness else ''}, "
         f"with an elastic penalty on strong strain (effective smoothness {smoothness:g}). "
         f"{features}Both directions were solved numerically, tested for folds with ten tetrahedra per voxel, and "
         "smoothed around any."

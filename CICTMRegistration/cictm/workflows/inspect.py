@@ -1,11 +1,8 @@
-"""`cictm.inspect`: `inspection` for any ITK transform or its file, and the folder that it writes."""
+"""`cictm.inspect`: quality control of any program's transform, and the folder that it writes."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,24 +21,22 @@ from cictm.io.images import Source, path_of
 from cictm.io.paths import as_path
 from cictm.io.points import FARTHEST_MM
 from cictm.preprocessing.scan import Scan
-from cictm.qc import metrics
+from cictm.qc import metrics, schema
 from cictm.qc.deformation import DeformationQC
-from cictm.qc.schema import Reason, verdict_of
-from cictm.qc.verdict import NOTICE, judge_folds
+from cictm.qc.verdict import judge_inspection
 from cictm.runtime import threads as thread_owner
 
-FORMAT, KIND = 1, "inspection"
-
-_MAPS = ("log_jacobian", "displacement", "folds")
-_FILES = (*(f"{name}.nii.gz" for name in _MAPS), REPORT)
-_LEAST_COVERED = 0.9  # of the fixed brain
+KIND = "inspection"
+FORMAT = 1
+_FILES = ("log_jacobian.nii.gz", "displacement.nii.gz", "folds.nii.gz", REPORT)
+_LEAST_COVERED = 0.9  # of the fixed brain; a field that misses the brain would show no folds in it
 
 
 @dataclass(frozen=True)
 class Inspected:
-    """`report` is the content of report.json. The maps show what is left after the affine that fits the brain best."""
+    """What `cictm.inspect` finds: the content of report.json, and maps of the residual after the best affine."""
 
-    report: dict[str, Any]
+    report: schema.InspectionReport
     _maps: dict[str, tuple[np.ndarray, Grid]] = field(repr=False)
 
     @cached_property
@@ -54,12 +49,12 @@ class Inspected:
 
     @cached_property
     def displacement(self) -> sitk.Image:
-        """The length in mm, on the fixed grid."""
+        """The residual's length in mm, on the fixed grid."""
         return itk.to_image(*self._maps["displacement"])
 
     @cached_property
     def folds(self) -> sitk.Image:
-        """1 at each folded voxel, on the grid that was tested, in the fixed scan's world."""
+        """An image that is 1 at each folded voxel, on the grid that was tested, in the fixed scan's world."""
         return itk.to_image(*self._maps["folds"])
 
 
@@ -85,50 +80,39 @@ def inspect(
     Raises:
         InputError: With one line that says what is refused, and why. A verdict of `fail` raises nothing.
     """
-    folder = None if output is None else as_path(output)
-    inputs = [path for path in map(path_of, (transform, fixed, moving, fixed_mask)) if path]
-    if folder:
-        _destination(folder, inputs).check(_FILES)
+    destination = None
+    if output is not None:
+        inputs = [path for path in map(path_of, (transform, fixed, moving, fixed_mask)) if path]
+        files = output_dir.of_kind(KIND, _FILES)
+        destination = output_dir.Destination(as_path(output), REPORT, "an inspection", files, inputs)
+        destination.check(_FILES)
     with thread_owner.limited_to(threads):
         mapping = read_mapping(transform)
         fixed_scan = Scan.read(fixed, "fixed", fixed_mask)
         moving_scan = None if moving is None else Scan.read(moving, "moving")
         grid = fixed_scan.image.grid.without_shear()
         vectors = mapping if isinstance(mapping, Volume) else _sampled(mapping, grid)
-        deformation_qc, report = inspect_scans(vectors, fixed_scan, moving_scan)
-        if mapping is vectors and (reason := _uncovered(deformation_qc, vectors.grid)):
-            report["reasons"].append(reason.text)
-            report["reason_codes"].append(reason.code)
-        folds = (
-            deformation_qc.folds.array.astype(np.uint8)
-            if deformation_qc.folds
-            else np.zeros(vectors.grid.shape, np.uint8)
-        )
+        qc = _deformation_qc(vectors, fixed_scan, moving_scan)
+        report: schema.InspectionReport = {
+            "format": FORMAT,
+            "kind": KIND,
+            **_findings(qc, _coverage(qc) if mapping is vectors else 1),
+            "tested_grid": {"size": vectors.grid.size.tolist(), "spacing_mm": vectors.grid.spacing.round(4).tolist()},
+            "versions": {"cictm": cictm.__version__},
+        }
+        folds = qc.folds.array.astype(np.uint8) if qc.folds else np.zeros(vectors.grid.shape, np.uint8)
         maps = {
-            "log_jacobian": (deformation_qc.log_jacobian(grid).array, grid),
-            "displacement": (deformation_qc.displacement(grid).array, grid),
+            "log_jacobian": (qc.log_jacobian(grid).array, grid),
+            "displacement": (qc.displacement(grid).array, grid),
             "folds": (folds, replace(vectors.grid, codes=grid.codes)),
         }
-    tested = {"size": vectors.grid.size.tolist(), "spacing_mm": vectors.grid.spacing.round(4).tolist()}
-    report = {"format": FORMAT, "kind": KIND, **report, "tested_grid": tested, "versions": {"cictm": cictm.__version__}}
-    if folder:
-        _save(folder, inputs, maps, report)
+    if destination:
+        with destination.replacing() as staging:
+            for name, image in maps.items():
+                with (staging / f"{name}.nii.gz").open("wb") as file:
+                    write_image(*image, file, f"{name}.nii.gz")
+            output_dir.stage(staging, {REPORT: output_dir.as_json(report)})
     return Inspected(report, maps)
-
-
-def _save(
-    folder: Path, inputs: Sequence[Path], maps: dict[str, tuple[np.ndarray, Grid]], report: dict[str, Any]
-) -> None:
-    with _destination(folder, inputs).replacing() as staging:
-        for name in _MAPS:
-            path = staging / f"{name}.nii.gz"
-            with path.open("wb") as file:
-                write_image(*maps[name], file, path.name)
-        output_dir.stage(staging, {REPORT: output_dir.as_json(report)})
-
-
-def _destination(folder: Path, inputs: Sequence[Path]) -> output_dir.Destination:
-    return output_dir.Destination(folder, REPORT, "an inspection", output_dir.of_kind(KIND, _FILES), inputs)
 
 
 def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
@@ -138,27 +122,24 @@ def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
     return field_of(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
 
 
-def _uncovered(deformation_qc: DeformationQC, tested: Grid) -> Reason | None:
-    """A field that misses the brain would otherwise show no folds in it."""
-    covered = (Volume.coverage(tested).resample(deformation_qc.grid).array[deformation_qc.in_fixed] > 0.5).mean()
+def _coverage(qc: DeformationQC) -> float:
+    """The fraction of the fixed brain that lies inside the tested field. Too small a one is refused."""
+    covered = (Volume.coverage(qc.jacobians.grid).resample(qc.grid).array[qc.in_fixed] > 0.5).mean()
     if covered < _LEAST_COVERED:
         raise InputError(
             f"The field covers only {int(100 * covered)} % of the fixed brain; "
             "give the scan that it was made for, or a mask of the part to test."
         )
-    if covered < 0.99:
-        text = f"The field covers only {int(100 * covered)} % of the brain; the rest was not tested."
-        return Reason("partly_tested", text)
-    return None
+    return covered
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`warped` is the moving scan on the fixed grid, if one was given."""
+    """What `inspect_field` finds. `warped` is the moving scan on the fixed grid, if one was given."""
 
     deformation_qc: DeformationQC
     warped: Volume | None
-    report: dict[str, Any]
+    report: schema.InspectionFindings
 
 
 def inspect_field(
@@ -171,47 +152,39 @@ def inspect_field(
     fixed_exclude: Source | None = None,
     moving_exclude: Source | None = None,
 ) -> Inspection:
-    """Test the mapping x ↦ x + field(x), from fixed to moving points in LPS mm, at the voxels of the field.
-
-    As for a registration, the maps show what is left after an affine: here the one that fits best in the fixed brain.
-    """
+    """The panel's QC of the transform x ↦ x + field(x), from fixed to moving points in LPS mm, at its voxels."""
     fixed_scan = Scan.read(fixed, "fixed", fixed_mask, fixed_exclude)
     moving_scan = None if moving is None else Scan.read(moving, "moving", moving_mask, moving_exclude)
-    deformation_qc, report = inspect_scans(field, fixed_scan, moving_scan)
-    warped = moving_scan and deformation_qc.forward.warp(moving_scan.image, deformation_qc.fixed_grid.without_shear())
-    return Inspection(deformation_qc, warped, report)
+    qc = _deformation_qc(field, fixed_scan, moving_scan)
+    warped = qc.forward.warp(moving_scan.image, qc.fixed_grid.without_shear()) if moving_scan else None
+    return Inspection(qc, warped, _findings(qc, coverage=1))
 
 
-def inspect_scans(field: Volume, fixed_scan: Scan, moving_scan: Scan | None) -> tuple[DeformationQC, dict[str, Any]]:
-    """The maps and the report of `inspect_field`, for scans that have been read."""
+def _deformation_qc(field: Volume, fixed: Scan, moving: Scan | None) -> DeformationQC:
+    """The maps of what is left of a displacement field after the affine that fits it best in the fixed brain."""
     vectors = field.data.numpy()
     if not -FARTHEST_MM < vectors.min() <= vectors.max() < FARTHEST_MM:  # false for NaN too
         raise InputError("The transform is undefined, or impossibly large, in parts of the fixed scan.")
-    brain = fixed_scan.preprocess()
+    brain = fixed.preprocess()
     forward = Transform.from_displacement(_best_affine(field, brain.mask), field)
-    jacobians, grid = forward.residual.jacobians(), fixed_scan.image.grid
-    deformation_qc = DeformationQC(
-        forward, jacobians, grid, brain, moving_scan and moving_scan.preprocess(), np.empty((0, 3))
-    )
-    in_brain = (
-        0
-        if deformation_qc.folds is None
-        else int(deformation_qc.folds.array[brain.mask.resample(field.grid).array > 0.5].sum())
-    )
-    figures = metrics.mapping_metrics(deformation_qc, [jacobians]) | {"folded_voxels_in_brain": in_brain}
-    reasons = judge_folds(figures, mirrors=np.linalg.det(forward.affine) < 0)
-    report = {
-        **verdict_of(list(reasons)),
-        "notice": NOTICE,
-        "affine_log_volume": log_volume(forward.affine),
-        "quality": figures,
-        "places": deformation_qc.hotspots(),
+    jacobians = forward.residual.jacobians()
+    return DeformationQC(forward, jacobians, fixed.image.grid, brain, moving.preprocess() if moving else None)
+
+
+def _findings(qc: DeformationQC, coverage: float) -> schema.InspectionFindings:
+    quality = metrics.inspection_metrics(qc)
+    mirrors = np.linalg.det(qc.forward.affine) < 0
+    return {
+        **schema.verdict_of(judge_inspection(quality, mirrors=mirrors, coverage=coverage)),
+        "notice": schema.NOTICE,
+        "affine_log_volume": log_volume(qc.forward.affine),
+        "quality": quality,
+        "places": qc.hotspots(),
     }
-    return deformation_qc, report
 
 
 def _best_affine(field: Volume, mask: Volume) -> np.ndarray:
-    """4×4 in LPS mm: the least-squares fit to x + field(x) inside a mask."""
+    """The least-squares affine (4×4, LPS mm) for x + field(x) inside a mask."""
     grid = mask.grid.with_spacing(4)
     inside = mask.resample(grid).array > 0.5
     points = apply_affine(grid.matrix, np.argwhere(inside)[:, ::-1])

@@ -4,7 +4,6 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import nibabel
 import numba
@@ -20,19 +19,18 @@ from cictm.io.result_folder import EXTRA_IMAGES, FORMAT
 from cictm.pipeline.stages import Alignment
 from cictm.preprocessing.modality import fit_to_template
 from cictm.preprocessing.scan import PreprocessedScan
-from cictm.qc import metrics, verdict
+from cictm.qc import maps, metrics, schema, verdict
 from cictm.qc.deformation import DeformationQC
-from cictm.qc.maps import difference
-from cictm.qc.schema import verdict_of
+from cictm.registration.fold_test import is_folded
 
 
 @dataclass(frozen=True)
 class RegistrationOutputs:
-    """`scans` are the fixed and the moving one as they were read; `record` goes into the report."""
+    """Makes a registration's images, report and page. `scans` are the fixed and the moving one, as they were read."""
 
     alignment: Alignment
     scans: Sequence[Volume]
-    record: dict[str, Any]
+    record: schema.RegistrationRecord
 
     @property
     def transforms(self) -> TransformPair:
@@ -41,31 +39,29 @@ class RegistrationOutputs:
 
     @cached_property
     def deformation_qc(self) -> DeformationQC:
-        """The maps and the worst places, with the folds of both directions."""
-        solved, (fixed, moving) = self.alignment.solved, self.alignment.brains
-        (forward, inverse), (forward_jacobians, inverse_jacobians) = solved.transforms, solved.jacobians
-        folded = np.flatnonzero(inverse_jacobians.data[1].numpy() <= 0)
-        z, y, x = np.unravel_index(folded, inverse.residual.grid.shape)
-        points = apply_affine(inverse.residual.grid.matrix, np.column_stack([x, y, z]))
-        in_fixed = apply_affine(inverse.affine, points + inverse.residual.data.numpy()[:, z, y, x].T)
-        return DeformationQC(forward, forward_jacobians, self.scans[0].grid, fixed, moving, in_fixed)
+        """The QC maps and the hot spots, with the folds of both directions."""
+        forward, inverse = self.transforms
+        jacobians, inverse_jacobians = self.alignment.solved.jacobians
+        z, y, x = np.unravel_index(np.flatnonzero(is_folded(inverse_jacobians)), inverse.residual.grid.shape)
+        folds = inverse.transform_points(apply_affine(inverse.residual.grid.matrix, np.column_stack([x, y, z])))
+        fixed, moving = self.alignment.brains
+        return DeformationQC(forward, jacobians, self.scans[0].grid, fixed, moving, inverse_folds=folds)
 
     def image(self, name: str) -> Volume:
-        """One of `folder.images_of`. Fields are in LPS mm over their own scan; maps are on the fixed grid."""
-        (forward, inverse), brains = self.alignment.solved.transforms, self.alignment.brains
-        fixed, moving = (scan.grid.without_shear() for scan in self.scans)
-        if name in EXTRA_IMAGES and self._change is not None:
-            return (
-                self.scans[1].resample(fixed, self._change[0]) if name == "rigid" else self._change[1].resample(fixed)
-            )
+        """One of `result_folder.images_of`. Fields are in LPS mm over their own scan; maps are on the fixed grid."""
+        fixed, moving = self.scans
+        fixed_brain, moving_brain = self.alignment.brains
+        grid = (moving if name == "moving_mask" else fixed).grid.without_shear()
         makers = {
-            "forward": lambda: forward.displacement_on(self.scans[0].grid.field_grid()),
-            "inverse": lambda: inverse.displacement_on(self.scans[1].grid.field_grid()),
-            "warped": lambda: forward.warp(self.scans[1], fixed),
-            "log_jacobian": lambda: self.deformation_qc.log_jacobian(fixed),
-            "displacement": lambda: self.deformation_qc.displacement(fixed),
-            "fixed_mask": lambda: Volume(brains[0].mask.resample(fixed).data.gt_(0.5), fixed),
-            "moving_mask": lambda: Volume(brains[1].mask.resample(moving).data.gt_(0.5), moving),
+            "forward": lambda: self.transforms.forward.displacement_on(fixed.grid.field_grid()),
+            "inverse": lambda: self.transforms.inverse.displacement_on(moving.grid.field_grid()),
+            "warped": lambda: self.transforms.forward.warp(moving, grid),
+            "log_jacobian": lambda: self.deformation_qc.log_jacobian(grid),
+            "displacement": lambda: self.deformation_qc.displacement(grid),
+            "fixed_mask": lambda: Volume(fixed_brain.mask.resample(grid).data.gt_(0.5), grid),
+            "moving_mask": lambda: Volume(moving_brain.mask.resample(grid).data.gt_(0.5), grid),
+            "rigid": lambda: moving.resample(grid, self.alignment.rigid),
+            "difference": lambda: self._difference.resample(grid),
         }
         return makers[name]()
 
@@ -73,64 +69,58 @@ class RegistrationOutputs:
         """How many voxels the two saved displacement fields have."""
         return sum(int(scan.grid.field_grid().size.prod()) for scan in self.scans)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> schema.RegistrationReport:
         """The content of report.json. It names no file and copies nothing from a header."""
-        alignment, (fixed, moving) = self.alignment, self.alignment.brains
-        pair_type, prediction = alignment.pair_type, alignment.prediction
-        figures = metrics.registration_metrics(alignment.solved, self.deformation_qc, moving)
-        findings = {
+        alignment = self.alignment
+        pair_type = alignment.pair_type
+        fixed, moving = alignment.brains
+        findings: schema.RegistrationFindings = {
             "same_person": pair_type.same_person,
             "contrasts_differ": pair_type.contrasts_differ,
             "mirrored": pair_type.mirrored,
-            "reshaped": alignment.reshaped,
+            "reshaped": alignment.deformable,
             "too_large": alignment.too_large,
             "affine_log_volume": log_volume(alignment.affines.affine),
-            "quality": figures
-            | {name: round(getattr(pair_type, name), 3) for name in ("pattern", "own_pattern", "polarity", "drift_mm")},
+            "quality": metrics.registration_metrics(alignment.solved, self.deformation_qc, pair_type),
             "fixed": scan_report(fixed),
             "moving": scan_report(moving),
             "settings": self.record["settings"],
         }
+        has_difference = pair_type.same_person and not pair_type.contrasts_differ  # or it would show the contrasts
+        prediction = alignment.prediction
         return {
             "format": FORMAT,
-            **verdict_of(verdict.judge(findings)),
-            "notes": list(verdict.notes(findings)),
-            "notice": verdict.NOTICE,
+            **schema.verdict_of(verdict.judge_registration(findings)),
+            "notes": list(verdict.registration_notes(findings)),
+            "notice": schema.NOTICE,
             **findings,
             "places": self.deformation_qc.hotspots(),
-            "extra_images": list(EXTRA_IMAGES) if self._has_change else [],
-            "network_raw": prediction and metrics.raw_field_metrics(prediction, fixed.mask, alignment.affines),
+            "extra_images": list(EXTRA_IMAGES) if has_difference else [],
+            "network_raw": metrics.raw_field_metrics(prediction, fixed.mask, alignment.affines) if prediction else None,
             **self.record,
             "versions": versions(),
         }
 
-    def page(self, report: dict[str, Any]) -> str:
+    def page(self, report: schema.RegistrationReport) -> str:
         """The content of report.html."""
         from cictm.reporting import registration_page  # its libraries need not be loaded for the transforms alone
 
-        return registration_page.render(report, self.deformation_qc, self.scans[0], self.scans[1], self._change)
-
-    @property
-    def _has_change(self) -> bool:
-        """A difference between two contrasts would show the contrasts."""
-        return self.alignment.pair_type.same_person and not self.alignment.pair_type.contrasts_differ
+        difference = self._difference if report["extra_images"] else None
+        return registration_page.render(report, self.deformation_qc, self.scans, self.alignment.rigid, difference)
 
     @cached_property
-    def _change(self) -> tuple[np.ndarray, Volume] | None:
-        rigid = self.alignment.rigid
-        if rigid is None or not self._has_change:
-            return None
-        brains = self.alignment.brains
-        return rigid, difference((self.scans[0], self.scans[1]), (brains[0], brains[1]), rigid)
+    def _difference(self) -> Volume:
+        assert self.alignment.rigid is not None, "only one person's scans have a difference image"
+        return maps.difference(self.scans, self.alignment.brains, self.alignment.rigid)
 
 
 def versions() -> dict[str, str]:
-    """Of Python, and of the libraries on which a result depends."""
+    """The versions of Python, and of the libraries on which a result depends."""
     libraries = {module.__name__: str(module.__version__) for module in (cictm, torch, numba, np, nibabel, sitk)}
     return libraries | {"python": platform.python_version()}
 
 
-def scan_report(brain: PreprocessedScan) -> dict[str, Any]:
+def scan_report(brain: PreprocessedScan) -> schema.ScanReport:
     """One scan's part of a report."""
     match, stray = fit_to_template(brain.pyramid, brain.points, brain.mni_affine)
     return {

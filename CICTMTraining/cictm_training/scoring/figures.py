@@ -11,9 +11,11 @@ from cictm.networks.inference import Prediction
 from cictm.qc.maps import lengths, log_jacobian
 from cictm_training.scoring.cases import Case
 
+_VIEW_NAMES = ("Axial, patient's right on the left", "Coronal, likewise", "Sagittal")
+
 
 class _Column(NamedTuple):
-    """`values` is [z, y, x] along the axes of MNI152 (LPS). A `legend` gives it a colour bar."""
+    """One image of a figure: [z, y, x] `values` along the axes of MNI152 (LPS). A `legend` adds a colour bar."""
 
     title: str
     values: np.ndarray
@@ -26,7 +28,8 @@ def five_columns(case: Case, fields: Prediction) -> Figure:
     """Moving, fixed, warped, log-Jacobian and displacement, for fields in mm on the case's grid."""
     moving, fixed = (image.array for image in case.images)
     outside = np.where(case.fixed.mask.resample(case.grid, case.affines.to_fixed).array > 0.5, 0, np.nan)
-    logs, moves = log_jacobian(fields.forward.jacobians()).array + outside, lengths(fields.forward).array + outside
+    logs = log_jacobian(fields.forward.jacobians()).array + outside
+    moves = lengths(fields.forward).array + outside
     return _drawn(
         [
             _Column("Moving, after the affine", moving),
@@ -53,14 +56,12 @@ def _drawn(columns: Sequence[_Column]) -> Figure:
         panels[0].set_title(column.title)
         if column.legend:
             figure.colorbar(image, ax=panels[-1], location="bottom").set_label(column.legend, fontsize=8)
-    for axes, name in zip(
-        grid[:, 0], ("Axial, patient's right on the left", "Coronal, likewise", "Sagittal"), strict=True
-    ):
+    for axes, name in zip(grid[:, 0], _VIEW_NAMES, strict=True):
         axes.set_ylabel(name)
     return figure
 
 
 def _planes(values: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Rows from the top, as radiologists view them. Each plane cuts the lateral ventricles."""
+    """The axial, coronal and sagittal slice through the lateral ventricles, as radiologists view them."""
     depth, height, width = values.shape
     return values[round(0.55 * depth)], values[::-1, height // 2], values[::-1, :, round(0.55 * width)]

@@ -29,18 +29,17 @@ def content(folder):
 def test_register_shows_its_stages_and_writes_every_file(a_pair, tmp_path):
     process = register(a_pair.fixed, a_pair.moving, tmp_path / "Köpfe 脳 [1]", "--threads", "1", "--smoothness", "2")
     shown, errors = process.communicate()
-    assert (process.returncode, errors) == (0, "")
-    assert all(words in shown for words in ("Reading the scans", "Refining", "checks passed", "Köpfe 脳 [1]"))
+    assert errors == ""
+    assert process.returncode == 0
+    for words in ("Reading the scans", "Refining", "checks passed", "Köpfe 脳 [1]"):
+        assert words in shown
     files = content(tmp_path / "Köpfe 脳 [1]")
     images = ("warped", "forward", "inverse", "fixed_mask", "moving_mask", "log_jacobian", "displacement")
     assert files.keys() == {"report.json", "report.html", "affine.tfm", *(f"{name}.nii.gz" for name in images)}
     assert json.loads(files["report.json"])["settings"].items() >= {"threads": 1, "smoothness": 2}.items()
 
 
-@pytest.mark.parametrize(
-    "name", ["missing.nii", "text.nii.gz", "cut.nii.gz", "cut.mha", "empty.nii", "zeros.nii", "series.nii"]
-)
-def test_a_bad_scan_gets_one_line_and_status_2(a_pair, tmp_path, name):
+def test_a_bad_scan_gets_one_line_and_status_2(a_pair, tmp_path, capfd):
     (tmp_path / "text.nii.gz").write_text("not an image")
     (tmp_path / "cut.nii.gz").write_bytes(a_pair.fixed.read_bytes()[:100_000])
     (tmp_path / "cut.mha").write_text(
@@ -49,11 +48,17 @@ def test_a_bad_scan_gets_one_line_and_status_2(a_pair, tmp_path, name):
     (tmp_path / "empty.nii").touch()
     nib.save(nib.Nifti1Image(np.zeros((40, 40, 40)), np.eye(4)), tmp_path / "zeros.nii")
     nib.save(nib.Nifti1Image(np.indices((40, 40, 40, 3), np.uint8)[0], np.eye(4)), tmp_path / "series.nii")
-    process = register("mni152", tmp_path / name, tmp_path / "result")
-    (line,) = "".join(process.communicate()).splitlines()
+    for name in ("missing.nii", "text.nii.gz", "cut.nii.gz", "cut.mha", "empty.nii", "zeros.nii", "series.nii"):
+        options = ["--moving", str(tmp_path / name), "--output", str(tmp_path / "result")]
+        outcome = CliRunner().invoke(app, ["register", "--fixed", "mni152", *options])
+        (line,) = outcome.output.splitlines()
+        assert outcome.exit_code == 2
+        assert line.startswith("cictm: The moving scan")
+        assert name in line
+    assert capfd.readouterr() == ("", "")  # nothing from the C libraries
+    process = register("mni152", tmp_path / "cut.mha", tmp_path / "result")
+    assert len("".join(process.communicate()).splitlines()) == 1
     assert process.returncode == 2
-    assert line.startswith("cictm: The moving scan")
-    assert name in line
     assert not (tmp_path / "result").exists()
 
 
@@ -192,8 +197,8 @@ def test_prepare_shows_the_traceback_of_a_scan_that_it_leaves_out(tmp_path, monk
 
 
 def test_a_cohort_counts_the_scans_that_fell_back_to_the_cpu(monkeypatch):
-    places = [("cuda", "Card 0"), ("cpu", "the GPU ran out of memory"), ("cuda", "Card 0")]
-    members = [SimpleNamespace(verdict="pass", report={"device": kind, "device_note": note}) for kind, note in places]
+    devices = [("cuda", "Card 0"), ("cpu", "the GPU ran out of memory"), ("cuda", "Card 0")]
+    members = [SimpleNamespace(verdict="pass", report={"device": kind, "device_note": note}) for kind, note in devices]
     monkeypatch.setitem(vars(cictm), "cohort", lambda *_, **__: SimpleNamespace(members=members))
     output = CliRunner().invoke(app, ["cohort", "--scans", "a.csv", "--fixed", "mni152", "--output", "b"]).output
     assert "2 ran on cuda (Card 0).\n1 ran on cpu (the GPU ran out of memory).\n" in output

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cictm.qc import verdict
-from cictm.qc.schema import verdict_of
+from cictm.qc import limits, verdict
+from cictm.qc.schema import METRIC_NAMES, verdict_of
 from cictm.workflows.longitudinal import verdict as change_verdict
 
 SCAN = {
@@ -44,14 +44,14 @@ EVERY_SYMPTOM = {"folded_voxels": 9, "mask_overlap": 0.2, "correlation": 0.1, "c
 
 
 def changed(parts, changes):
-    """Each change goes to the moving scan, the figures or the pair, whichever has that key."""
+    """Each change goes to the moving scan, the metrics or the pair, whichever has that key."""
     assert changes.keys() <= {key for part in parts for key in part}
     return [part | {key: value for key, value in changes.items() if key in part} for part in parts]
 
 
 def judged(**changes):
     scan, quality, pair = changed((SCAN, QUALITY, PAIR), changes)
-    return verdict_of(verdict.judge(pair | {"fixed": SCAN, "moving": scan, "quality": quality}))
+    return verdict_of(verdict.judge_registration(pair | {"fixed": SCAN, "moving": scan, "quality": quality}))
 
 
 def test_good_findings_pass():
@@ -170,12 +170,63 @@ CHANGE_RULES = [
 def test_each_finding_of_a_change_gives_its_one_reason(changes, level, code):
     scan, quality, pair = changed((SCAN, VISITS_QUALITY, VISITS), changes)
     findings = pair | {"before": SCAN, "after": scan, "quality": quality}
-    found = verdict_of(change_verdict.failures(findings) or change_verdict.doubts(findings))
+    found = verdict_of(change_verdict.failures(findings) or change_verdict.warnings(findings, findings))
     assert found["verdict"] == level
     assert found["reason_codes"] == [code]
 
 
-def test_the_manual_lists_every_code():
-    listed = set(re.findall(r"`(\w+)`", (Path(__file__).parents[3] / "docs/report.md").read_text(encoding="utf-8")))
+def test_thick_slices_in_both_visits_are_named():
+    thick = SCAN | {"voxel_mm": [0.5, 3, 0.5]}
+    findings = VISITS | {"before": thick, "after": thick, "quality": VISITS_QUALITY}
+    assert [reason.code for reason in change_verdict.warnings(findings, findings)] == ["thick_slices"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "level", "codes"),
+    [
+        ({}, "check", ["alignment_not_judged"]),
+        ({"mirrors": True}, "fail", ["mirrored", "alignment_not_judged"]),
+        ({"folded_voxels": 2, "folded_voxels_in_brain": 2}, "fail", ["folds", "alignment_not_judged"]),
+        ({"folded_voxels": 2}, "check", ["folds_outside_brain", "alignment_not_judged"]),
+        ({"correlation": 0.3, "coverage": 0.95}, "check", ["low_correlation", "partly_tested"]),
+    ],
+)
+def test_each_finding_of_an_inspection_gives_its_reason(changes, level, codes):
+    parts = QUALITY | {"folded_voxels_in_brain": 0}, {"mirrors": False, "coverage": 1}
+    quality, options = changed(parts, changes)
+    found = verdict_of(verdict.judge_inspection(quality, **options))
+    assert found["verdict"] == level
+    assert found["reason_codes"] == codes
+
+
+MANUAL = (Path(__file__).parents[3] / "docs/report.md").read_text(encoding="utf-8")
+
+
+def test_the_manual_lists_every_code_and_every_named_metric():
     codes = {re.sub("^(moving|after)_", "ROLE_", code) for *_, code in REGISTRATION_RULES + CHANGE_RULES}
-    assert codes - listed == set()
+    assert (codes | METRIC_NAMES.keys()) - set(re.findall(r"`(\w+)`", MANUAL)) == set()
+
+
+@pytest.mark.parametrize(
+    ("heading", "table"),
+    [
+        ("Of each scan", limits.ScanLimits),
+        ("Of a registration", limits.RegistrationLimits),
+        ("Of an inspection", limits.InspectionLimits),
+        ("Of a change", limits.ChangeLimits),
+    ],
+)
+def test_the_manual_gives_exactly_the_limits_of_the_table(heading, table):
+    section = MANUAL.split(f"### {heading}\n")[1].split("\n#")[0]
+    rows = re.findall(r"^\| `(?:ROLE_)?(\w+)` \| `(\w+)` \| (.*) \|$", section, re.MULTILINE)
+    stated = {
+        (code, level, side, number)
+        for code, level, words in rows
+        for side, number in re.findall(r"(below|above) (\d+(?:\.\d+)?)", words)
+    }
+    in_table = [each for each in vars(table).values() if isinstance(each, limits.Limit)]
+    assert stated == {(each.code, each.level, each.side, f"{each.value:.4g}") for each in in_table}
+    words_by_code = {code: words for code, _, words in rows}
+    for limit in in_table:
+        for metric in re.findall(r"\w+", limit.metric):
+            assert f"`{metric}`" in words_by_code[limit.code]

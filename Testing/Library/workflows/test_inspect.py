@@ -109,9 +109,11 @@ def test_a_fuzzed_file_is_read_or_refused(tmp_path, name):
 
 def test_thick_voxels_are_divided_and_very_many_are_thinned_out():
     shape, matrix = fold_test_lattice((30, 200, 100), np.diag([-0.9, 1.2, 5, 1]))
-    assert (shape, np.diag(matrix).tolist()) == ((117, 200, 100), [-0.9, 1.2, 1.25, 1])
+    assert shape == (117, 200, 100)
+    assert np.diag(matrix).tolist() == [-0.9, 1.2, 1.25, 1]
     shape, matrix = fold_test_lattice((175, 1024, 1024), np.diag([0.25, 0.25, 1, 1]))
-    assert (shape, np.diag(matrix).tolist()) == ((175, 512, 256), [1, 0.5, 1, 1])
+    assert shape == (175, 512, 256)
+    assert np.diag(matrix).tolist() == [1, 0.5, 1, 1]
 
 
 def test_the_volume_change_of_a_composite_is_that_of_itks_own_points(tmp_path):
@@ -127,8 +129,9 @@ def test_the_volume_change_of_a_composite_is_that_of_itks_own_points(tmp_path):
     found = sitk.GetArrayFromImage(inspected.log_jacobian)[inside][::500] + inspected.report["affine_log_volume"]
     assert expected.std() > 0.05
     np.testing.assert_allclose(found, expected, atol=0.003)
-    assert (inspected.report["verdict"], inspected.report["quality"]["folded_voxels"]) == ("check", 0)
-    assert "mismatch" in {place["kind"] for place in inspected.report["places"]}
+    assert inspected.report["verdict"] == "check"
+    assert inspected.report["quality"]["folded_voxels"] == 0
+    assert "mismatch" in {hotspot["kind"] for hotspot in inspected.report["places"]}
 
 
 def test_the_command_finds_a_fold_of_one_voxel_and_replaces_only_its_own_files(tmp_path):
@@ -152,7 +155,8 @@ def test_the_command_finds_a_fold_of_one_voxel_and_replaces_only_its_own_files(t
     moves = sitk.GetArrayFromImage(sitk.ReadImage(output / "displacement.nii.gz"))
     assert moves[33, 40, 36] == pytest.approx(1.5 * 2.2, abs=0.01)
     report = json.loads((output / "report.json").read_text())
-    assert (report["format"], report["quality"]["folded_voxels_in_brain"]) == (1, len(folded))
+    assert report["format"] == 1
+    assert report["quality"]["folded_voxels_in_brain"] == len(folded)
     assert (output / "warped.nii.gz").read_text() == "mine"
     with pytest.raises(cictm.InputError, match="overwrite the input"):
         cictm.inspect(AFFINE, FIXED, output, fixed_mask=output / "folds.nii.gz")

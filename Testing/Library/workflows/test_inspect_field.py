@@ -31,7 +31,8 @@ def pinch(centre, slope, width=8):
 
 def test_a_fold_is_found_where_the_determinant_is_negative_and_listed_before_a_larger_one_outside():
     inspection = inspect((POINTS + pinch(INSIDE, -1.8) + pinch(OUTSIDE, -2, width=10)) @ AFFINE.T + 40)
-    report, near = inspection.report, distances(POINTS, INSIDE) < 30
+    report = inspection.report
+    near = distances(POINTS, INSIDE) < 30
     offsets = (POINTS - INSIDE) / 8
     determinant = 1 - 1.8 * (1 - offsets[..., 0] ** 2) * np.exp(-np.square(offsets).sum(axis=-1) / 2)
     found = inspection.deformation_qc.folds.array > 0
@@ -40,20 +41,22 @@ def test_a_fold_is_found_where_the_determinant_is_negative_and_listed_before_a_l
     assert report["verdict"] == "fail"
     assert report["quality"]["folded_voxels_in_brain"] == found[near].sum()
     first, second, *others = report["places"]
-    assert (first["kind"], second["kind"]) == ("fold", "fold")
+    assert first["kind"] == second["kind"] == "fold"
     assert distances(INSIDE, first["point_lps"]) < 2
     assert distances(OUTSIDE, second["point_lps"]) < 2
     assert second["value"] > first["value"] == found[near].sum()
-    assert "fold" not in {place["kind"] for place in others}
+    assert "fold" not in {hotspot["kind"] for hotspot in others}
 
 
 def test_growth_and_shrinkage_are_relative_to_the_affine_and_the_absence_of_folds_is_no_pass():
     other = np.array([-25.0, 40.0, 20.0])
     report = inspect((POINTS + pinch(INSIDE, 1.0) + pinch(other, -0.7)) @ AFFINE.T - 300).report
     assert report["affine_log_volume"] == pytest.approx(np.log(1.1 * 0.95 * 1.2), abs=0.01)
-    assert (report["verdict"], report["reasons"]) == ("check", ["Whether the scans are aligned was not judged."])
+    assert report["verdict"] == "check"
+    assert report["reason_codes"] == ["alignment_not_judged"]
     smaller, larger = report["places"][:2]
-    assert (smaller["kind"], larger["kind"]) == ("smaller", "larger")
+    assert smaller["kind"] == "smaller"
+    assert larger["kind"] == "larger"
     assert distances(other, smaller["point_lps"]) < 3
     assert distances(INSIDE, larger["point_lps"]) < 3
     assert larger["value"] == pytest.approx(2, abs=0.25)
@@ -64,7 +67,7 @@ def test_a_mirror_image_fails_although_nothing_folds_and_the_scans_match():
     assert inspection.report["quality"]["correlation"] > 0.95
     assert inspection.report["quality"]["folded_voxels"] == 0
     assert inspection.report["verdict"] == "fail"
-    assert "swaps left and right" in inspection.report["reasons"][0]
+    assert inspection.report["reason_codes"][0] == "mirrored"
 
 
 @pytest.mark.parametrize(("targets", "words"), [(POINTS * [1, 1, 0], "flattens"), (POINTS * np.nan, "undefined")])

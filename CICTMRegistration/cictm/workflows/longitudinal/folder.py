@@ -7,7 +7,8 @@ from cictm.io import output_dir
 from cictm.io.atomic import REPORT
 from cictm.io.result_folder import PAGE
 
-KIND, FORMAT = "change", 1
+KIND = "change"
+FORMAT = 1
 IMAGES = ("log_jacobian", "before_halfway", "after_halfway", "tissue", "regions")
 TRANSFORMS = ("to_before.tfm", "to_after.tfm")
 FILES = (*(f"{name}.nii.gz" for name in IMAGES), *TRANSFORMS, PAGE, REPORT)

@@ -1,7 +1,9 @@
-"""A change's figures as the page, the command and the panel show them. It loads no torch."""
+"""The changes in volume as the page, the command and the panel show them. It loads no torch."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
+
+from cictm.qc.schema import VolumeChanges
 
 WHOLE_BRAIN = "Whole brain"
 PART = " (part)"  # after the name of a region that borders on something cut off or excluded
@@ -16,22 +18,22 @@ class Region(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """In percent. `is_part` says that only a part of the region was measured."""
+    """A region's change in volume and its scan-rescan error, in percent. `is_part` if not all of it was measured."""
 
     change: float
     rescan_error: float
     is_part: bool = False
 
 
-def figures_of(report: Mapping[str, Any]) -> dict[Region, Figure]:
-    """Of the whole brain, which comes first, and of each region that has them."""
+def figures_of(report: VolumeChanges) -> dict[Region, Figure]:
+    """The change in volume of the whole brain (PBVC), which comes first, and of each region that has one."""
     if report["brain_volume_change_pct"] is None:
         return {}
     figures = {Region(WHOLE_BRAIN, False): Figure(report["brain_volume_change_pct"], report["rescan_error_pct"])}
+    is_given = report.get("regions_source") == "given"
     for each in report["regions"]:
-        is_given = report.get("regions_source") == "given"
         name = each["name"] if is_given else each["name"].removesuffix(PART)
-        if each["change_pct"] is not None:
+        if each["change_pct"] is not None and each["rescan_error_pct"] is not None:
             figures[Region(name, is_given)] = Figure(each["change_pct"], each["rescan_error_pct"], name != each["name"])
     return figures
 
@@ -50,8 +52,8 @@ def titles_of(regions: Collection[Region], parts: Collection[Region]) -> dict[Re
     return titles
 
 
-def rows_of(report: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """The title, the change and the rescan error of each of `figures_of`, in words."""
+def rows_of(report: VolumeChanges) -> list[tuple[str, str, str]]:
+    """The rows of the table of changes: each region's title, change and rescan error, in words."""
     figures = figures_of(report)
     titles = titles_of(figures, [region for region, figure in figures.items() if figure.is_part])
     return [

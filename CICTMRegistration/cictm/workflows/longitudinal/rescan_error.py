@@ -1,4 +1,4 @@
-"""The change that is found where there is none. Testing/Benchmarks/change.py measures these figures."""
+"""The scan-rescan (test-retest) error: change found where there is none. Testing/Benchmarks/change.py measures it."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ BY_NAME = {
 
 
 def regional_error_pct(name: str, volume_ml: float) -> float:
-    """The largest of what was measured in cubes of this size, in the whole brain, and in a region of this name.
+    """A region's rescan error: the largest of that in cubes of its size, in the whole brain, and under its name.
 
     In one pair a region may come out right by chance, so each side of the brain also counts for the other.
     """

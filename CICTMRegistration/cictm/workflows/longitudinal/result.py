@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,6 +15,7 @@ from cictm.io.atomic import REPORT
 from cictm.io.image_writing import write_image
 from cictm.io.paths import as_path
 from cictm.io.result_folder import PAGE
+from cictm.qc.schema import ChangeReport
 from cictm.runtime import threads as thread_owner
 from cictm.workflows.longitudinal import folder as change_folder
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair
@@ -24,12 +24,13 @@ from cictm.workflows.longitudinal.regions import Regions
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """`report` is the content of report.json. All images share one 1 mm grid in the halfway space (LPS mm).
+    """One person's change in brain volume between two visits, as `cictm.change` measured it.
 
-    `halfway_pair` and `voxels` are for CICTM's own use.
+    `report` is the content of report.json. All images share one 1 mm grid in the halfway space (LPS mm).
+    `halfway_pair` is for CICTM's own use.
     """
 
-    report: dict[str, Any]
+    report: ChangeReport
     halfway_pair: HalfwayPair = field(repr=False)
     _regions: Regions = field(repr=False)
     _scans: Sequence[Volume] = field(repr=False)
@@ -37,7 +38,7 @@ class Change:
 
     @cached_property
     def log_jacobian(self) -> sitk.Image:
-        """ln(volume after / volume before) at each voxel, less any scanner drift. It is 0 outside the brain."""
+        """The map of ln(volume after / volume before), less any scanner drift. It is 0 outside the brain."""
         return self._itk_image("log_jacobian")
 
     @cached_property
@@ -47,27 +48,27 @@ class Change:
 
     @cached_property
     def after(self) -> sitk.Image:
-        """The same for the later scan."""
+        """The later scan in its own intensities: moved, turned and corrected for drift, but not reshaped."""
         return self._itk_image("after_halfway")
 
     @cached_property
     def tissue(self) -> sitk.Image:
-        """1 where the whole-brain figure was measured."""
+        """The mask of the brain tissue whose change in volume was measured."""
         return self._itk_image("tissue")
 
     @cached_property
     def regions(self) -> sitk.Image:
-        """The `label` of each of the report's `regions`."""
+        """The label map that holds the `label` of each of the report's `regions`."""
         return self._itk_image("regions")
 
     @property
     def to_before(self) -> sitk.Transform:
-        """Takes halfway points to the earlier scan: `sitk.Resample(scan, before, to_before)` is `before`."""
+        """The affine from halfway points to the earlier scan, which resamples that scan to `before`."""
         return itk.to_affine(self.halfway_pair.affines.to_fixed)
 
     @property
     def to_after(self) -> sitk.Transform:
-        """The same for the later scan."""
+        """The affine from halfway points to the later scan, which resamples that scan to `after`."""
         return itk.to_affine(self.halfway_pair.affines.to_moving)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -86,25 +87,23 @@ class Change:
 
         texts = dict(zip(change_folder.TRANSFORMS, map(itk.affine_text, self.halfway_pair.affines), strict=True))
         texts[REPORT] = output_dir.as_json(self.report)
-        with self._threads():
+        with thread_owner.limited_to(self.report["settings"]["threads"]):
             thread_owner.in_parallel(*(partial(write, name) for name in change_folder.IMAGES))
             texts[PAGE] = page.render(self.report, self.halfway_pair, self._scans, self._regions.voxels)
         output_dir.stage(staging, texts)
 
     def voxels(self, name: str) -> np.ndarray:
-        """[z, y, x]: one of `folder.IMAGES`, as its file holds it. After a `fail` the map is empty."""
-        halfway_pair, measured = self.halfway_pair, self.report["verdict"] != "fail"
+        """The [z, y, x] voxels of one of `folder.IMAGES`, for CICTM's own use. After a `fail` the map is empty."""
+        pair = self.halfway_pair
+        before, after = self._scans
         return {
-            "log_jacobian": lambda: halfway_pair.log_jacobian.array * measured,
-            "before_halfway": lambda: self._scans[0].resample(halfway_pair.grid, halfway_pair.affines.to_fixed).array,
-            "after_halfway": lambda: self._scans[1].resample(halfway_pair.grid, halfway_pair.affines.to_moving).array,
-            "tissue": lambda: halfway_pair.tissue.astype(np.uint8),
-            "regions": lambda: self._regions.voxels * halfway_pair.shared,
+            "log_jacobian": lambda: pair.log_jacobian.array * (self.report["verdict"] != "fail"),
+            "before_halfway": lambda: before.resample(pair.grid, pair.affines.to_fixed).array,
+            "after_halfway": lambda: after.resample(pair.grid, pair.affines.to_moving).array,
+            "tissue": lambda: pair.tissue.astype(np.uint8),
+            "regions": lambda: self._regions.voxels * pair.shared,
         }[name]()
 
-    def _threads(self) -> Any:
-        return thread_owner.limited_to(self.report["settings"]["threads"])
-
     def _itk_image(self, name: str) -> sitk.Image:
-        with self._threads():
+        with thread_owner.limited_to(self.report["settings"]["threads"]):
             return itk.to_image(self.voxels(name), self.halfway_pair.grid)

@@ -1,4 +1,4 @@
-"""The effect, or the labels, over the fixed image, in slices along the world's axes."""
+"""Morphometry's two pictures: the effect, or the labels, over the fixed image in slices along the world's axes."""
 
 import io
 from collections.abc import Iterator
@@ -15,21 +15,22 @@ from cictm.geometry.affines import RAS_TO_LPS, apply_affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.reporting import colours
+from cictm.reporting.slices import AXIAL, CORONAL, SAGITTAL
 from cictm.workflows.morphometry.findings import Maps
 from cictm.workflows.morphometry.options import ALPHA
 from cictm.workflows.morphometry.regions import Regions
 
-_PIXEL_MM, _MARGIN_MM = 0.5, 6
-_ROWS, _COLUMNS = 3, 4
+_PIXEL_MM = 0.5
+_MARGIN_MM = 6
 _LINE = 125  # characters
 _NEIGHBOURS = ndimage.generate_binary_structure(2, 1)[None]  # within a layer; an even size would mark one side only
-# For each axis of the world, the plane across it: rightwards and downwards on the page in LPS, and the sides' names.
-_PLANES = (((0, 1, 0), (0, 0, -1), "AP"), ((1, 0, 0), (0, 0, -1), "RL"), ((1, 0, 0), (0, 1, 0), "RL"))
+_VIEWS = (SAGITTAL, CORONAL, AXIAL)  # across x, y and z
 
 
 def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
-    """A PNG, in which only the significant voxels have a colour. No text is taken for a formula."""
-    sheet, found = _Sheet(fixed, maps.mask, title), Volume.from_array(maps.significant, maps.t.grid)
+    """A PNG of the effect, coloured where it is significant after FWE correction. No text is taken for a formula."""
+    sheet = _Sheet(fixed, maps.mask, title)
+    found = Volume.from_array(maps.significant, maps.t.grid)
     peak = apply_affine(maps.t.grid.matrix, np.unravel_index(np.abs(maps.t.array).argmax(), maps.t.grid.shape)[::-1])
     sizes = np.abs(maps.effect.array)
     end = max(np.percentile(sizes[maps.mask.array > 0], 99.5), sizes[maps.significant].max(initial=0) / 2) or 1
@@ -41,7 +42,7 @@ def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
         panel.imshow(pixels)
         if (significant > 0.5).any():
             panel.contour(significant, [0.5], colors="black", linewidths=0.7)
-        if number < len(_PLANES) and maps.significant.any():
+        if number < len(_VIEWS) and maps.significant.any():
             panel.plot(*apply_affine(plane.inverse, peak)[:2], "+", color="yellow", markersize=9)
     bar = sheet.figure.colorbar(
         scale, ax=sheet.panels, location="bottom", shrink=0.5, aspect=35, pad=0.01, extend="both"
@@ -54,7 +55,7 @@ def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
 
 
 def of_labels(regions: Regions, fixed: Volume, mask: Volume) -> bytes:
-    """A PNG. Labels from another brain in much the same place show only here."""
+    """A PNG of the labels' outlines. Nothing else reveals labels that were drawn on another, similar brain."""
     sheet = _Sheet(fixed, mask, "The labels on the fixed image. If they do not follow it, the volumes are wrong.")
     for panel, plane in sheet.slices(regions.sample[len(regions.sample) // 2], regions.sample[[0, -1], 2]):
         numbers = regions.numbers_at(plane.voxel_centres().reshape(-1, 3)).reshape(-1, *plane.shape[1:])
@@ -64,29 +65,29 @@ def of_labels(regions: Regions, fixed: Volume, mask: Volume) -> bytes:
 
 
 class _Sheet:
-    """`bounds` ([2, 3], LPS mm) are the lowest and highest coordinates in the brain `mask`."""
+    """Twelve slices of the fixed image. `bounds` ([2, 3], LPS mm) are the corners of the box around the `mask`."""
 
     def __init__(self, fixed: Volume, mask: Volume, title: str) -> None:
         self.figure = Figure((12, 9.6), layout="constrained", facecolor="white")
         self.figure.suptitle(fill(title, _LINE), parse_math=False)
-        self.panels = self.figure.subplots(_ROWS, _COLUMNS).ravel()
+        self.panels = self.figure.subplots(nrows=3, ncols=4).ravel()
         points = mask.points()
         self.bounds = np.array([points.min(axis=0), points.max(axis=0)])
-        self._fixed, self._greys = fixed, np.percentile(fixed.resample(mask.grid).array[mask.array > 0], (0.5, 99.5))
+        self._fixed = fixed
+        self._dark, self._bright = np.percentile(fixed.resample(mask.grid).array[mask.array > 0], (0.5, 99.5))
 
     def slices(self, point: np.ndarray, heights: np.ndarray) -> Iterator[tuple[Axes, Grid]]:
-        """Draws three planes through a point (LPS mm), then axial ones between two heights, and yields each."""
+        """Draw three planes through a point (LPS mm), then axial ones between two heights, and yield each."""
         axial = np.linspace(heights[0], heights[1], len(self.panels) + 1)[2:-2].round()
         side = (np.ptp(self.bounds, axis=0).max() + 2 * _MARGIN_MM) / _PIXEL_MM
         for panel, (axis, position) in zip(self.panels, [*enumerate(point), *((2, z) for z in axial)], strict=True):
-            (right, down, sides), centre = _PLANES[axis], self.bounds.mean(axis=0)
+            centre = self.bounds.mean(axis=0)
             centre[axis] = position
-            plane = Grid.centred(centre, (side, side, 1), _PIXEL_MM * np.column_stack([right, down, np.eye(3)[axis]]))
-            panel.imshow(
-                self._fixed.resample(plane).array[0], "gray", vmin=min(self._greys[0], 0), vmax=1.1 * self._greys[1]
-            )
+            plane = _VIEWS[axis].grid(centre, side, side, _PIXEL_MM * np.eye(3))
+            panel.imshow(self._fixed.resample(plane).array[0], "gray", vmin=min(self._dark, 0), vmax=1.1 * self._bright)
+            left, right = _VIEWS[axis].sides
             where = f"{'xyz'[axis]} = {round(apply_affine(RAS_TO_LPS, centre)[axis])}"
-            for x, y, text in ((0.01, 0.9, sides[0]), (0.94, 0.9, sides[1]), (0.01, 0.02, where)):
+            for x, y, text in ((0.01, 0.9, left), (0.94, 0.9, right), (0.01, 0.02, where)):
                 panel.text(x, y, text, color="white", transform=panel.transAxes)
             panel.set_axis_off()
             yield panel, plane
