@@ -3,7 +3,6 @@
 import gc
 import logging
 import re
-import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -97,11 +96,9 @@ def report_float32_fallback() -> None:
 
 def has_nvidia_card() -> bool:
     """Whether NVIDIA's driver lists a card, whatever torch makes of it."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return False
+    command = ["nvidia-smi", "-L"]
     try:
-        listing = subprocess.run([program, "-L"], stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=False)
+        listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=False)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return b"GPU 0" in listing.stdout or b"mismatch" in listing.stdout  # as after a driver update, until a restart

@@ -25,14 +25,17 @@ def require(extra: str, *modules: str) -> None:
         elif name in OLDEST and _release(metadata.version(name)) < _release(OLDEST[name]):
             missing.append(f"{name} {OLDEST[name]} or later")
     if missing:
-        raise lacking(extra, missing)
+        needed = ", ".join(missing)
+        raise InputError(f'This needs {needed}. In CICTM\'s source folder, run: pip install ".[{extra}]"')
 
 
+# transitional-begin
 def lacking(extra: str, missing: Sequence[str]) -> InputError:
     """The error that names the `missing` packages, and the extra that brings them."""
     return InputError(f'This needs {", ".join(missing)}. In CICTM\'s source folder, run: pip install ".[{extra}]"')
 
 
+# transitional-end
 def import_function(module: str, name: str, extra: str, *modules: str) -> Callable[..., Any]:
     """A function that needs an extra. Without that, one that refuses when called, so `help` and `hasattr` work."""
     try:

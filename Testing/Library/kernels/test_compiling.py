@@ -15,7 +15,7 @@ PROGRAM = """
 import torch
 from cictm.kernels import primitives
 from cictm.cli.terminal import running_a_command
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 with running_a_command(""), suppress_stderr():
     primitives.first_moments(torch.ones(1, 2, 2, 2))

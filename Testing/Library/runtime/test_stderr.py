@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 
 def test_only_what_is_printed_inside_the_block_is_lost(capfd, monkeypatch):
