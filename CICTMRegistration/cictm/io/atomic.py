@@ -2,8 +2,8 @@
 
 New files are written to a hidden staging folder with a unique name, and flushed to disk. One of them is the commit
 marker. Under a lock, the earlier files are moved aside, marker first, and the new ones moved in, marker last. So a
-folder that has the marker holds one whole result. An error undoes the moves at once; after a kill, the next writer of
-that marker does. A single file is replaced by one rename, and is never absent. Readers take no lock and write nothing.
+folder that has the marker holds one complete result. An error undoes the moves at once; after a kill, the marker's next
+writer does. A single file is replaced by one rename, and is never absent. Readers take no lock and write nothing.
 """
 
 import errno
@@ -210,7 +210,7 @@ def _is_abandoned(staging: Path) -> bool:
 
 
 def _tag(marker: str) -> str:
-    """What ends the hidden names of a marker's writers. Those of report.json are as CICTM 0.4 left them."""
+    """The ending of the hidden names that a marker's writers use. report.json has none, as in CICTM 0.4."""
     return "" if marker == REPORT else f"-{zlib.crc32(os.fsencode(marker.casefold())):08x}"
 
 

@@ -9,7 +9,7 @@ _BRIGHT_PERCENTILE = 99
 
 
 def default_fill(voxels: np.ndarray, *, is_label_map: bool) -> float:
-    """0 if that already means "nothing" in a [z, y, x] image, as in a label map or an MRI, and otherwise NaN.
+    """The fill value for a [z, y, x] image: 0 if that already means "nothing", as in an MRI, and otherwise NaN.
 
     In a CT, 0 is water, and in a map of p values it is a finding. An image with gaps of its own gets NaN for all.
     """

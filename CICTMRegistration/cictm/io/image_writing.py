@@ -1,24 +1,28 @@
-"""Writing images and displacement fields under headers that hold only their grid, and reading NIfTI back."""
+"""Writing images and displacement fields under headers that hold only their grid."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import nibabel as nib
 import numpy as np
+import SimpleITK as sitk
 from isal import igzip
 
+from cictm.errors import RunError
 from cictm.geometry.affines import RAS_TO_LPS
 from cictm.geometry.grid import ALIGNED, Grid
 from cictm.geometry.volume import Volume
-from cictm.io import nifti
-from cictm.io.lazy_image import DAMAGE
+from cictm.io import itk, nifti
+from cictm.io.paths import plain_folder
 
 IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
-_META_TYPES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
 _NRRD_TYPES = {"float32": "float", "float64": "double"}
+
+read_volume = nifti.read_volume
 
 
 def write_nifti(volume: Volume, path: Path, dtype: type = np.float32) -> None:
@@ -33,7 +37,6 @@ def write_image(
     """Write [z, y, x] voxels in their own type, on a grid without shear (LPS mm), in the format that `name` ends in.
 
     A NRRD also takes [z, y, x, layer] voxels, and `fields` for its header; a NIfTI takes the name of an `intent`.
-    ITK's writers are not used, because they take only a path, and cannot open every one.
     """
     voxels = np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("<"))
     if name.lower().endswith(".nrrd"):
@@ -41,22 +44,9 @@ def write_image(
         with _gzip(file) as stream:
             stream.writelines(plane.tobytes() for plane in voxels)
     elif name.lower().endswith(".mha"):
-        file.write(_meta_header(voxels, grid).encode())
-        file.write(voxels.data)
+        _write_metaimage(voxels, grid, file)
     else:
         _write_nifti(voxels[None], grid, file, name, intent)
-
-
-def read_volume(path: Path) -> Volume:
-    """Undo `write_nifti`. Damage raises an OSError."""
-    with _damage_as_os_error(path):
-        return nifti.open_file(path).as_volume()
-
-
-def written_grid(path: Path) -> Grid:
-    """The grid (LPS mm) of what `write_nifti` wrote, from its header alone. Damage raises an OSError."""
-    with _damage_as_os_error(path):
-        return nifti.open_file(path).grid
 
 
 def compressed_as_named(file: BinaryIO, name: str) -> AbstractContextManager[Any]:
@@ -64,18 +54,8 @@ def compressed_as_named(file: BinaryIO, name: str) -> AbstractContextManager[Any
     return _gzip(file) if name.lower().endswith(".gz") else nullcontext(file)
 
 
-@contextmanager
-def _damage_as_os_error(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError:
-        raise
-    except DAMAGE as error:
-        raise OSError(f"{path.name} is damaged") from error
-
-
 def _gzip(file: BinaryIO) -> Any:
-    """ISA-L compresses fields about ten times faster than zlib. The stream holds no name and no time."""
+    """A gzip stream without a name or a time. ISA-L compresses fields about ten times faster than zlib."""
     return igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
 
 
@@ -96,6 +76,7 @@ def _listed(numbers: Iterable[Any], separator: str = " ") -> str:
 
 
 def _nrrd_header(voxels: np.ndarray, grid: Grid, fields: Mapping[str, str]) -> str:
+    """A NRRD header with the grid's exact axes. ITK's writer rounds them, and compresses several times slower."""
     *steps, origin = (f"({_listed(column, ',')})" for column in grid.matrix[:3].T)
     layers = voxels.shape[3:]
     escaped = {key: value.replace("\\", "\\\\").replace("\n", "\\n") for key, value in fields.items()}
@@ -115,18 +96,12 @@ def _nrrd_header(voxels: np.ndarray, grid: Grid, fields: Mapping[str, str]) -> s
     return "\n".join(lines) + "\n\n"
 
 
-def _meta_header(voxels: np.ndarray, grid: Grid) -> str:
-    code = voxels.dtype.str[1:]
-    entries = {
-        "ObjectType": "Image",
-        "NDims": 3,
-        "BinaryData": True,
-        "BinaryDataByteOrderMSB": False,
-        "TransformMatrix": _listed(grid.direction.T.ravel()),
-        "Offset": _listed(grid.matrix[:3, 3]),
-        "ElementSpacing": _listed(grid.spacing),
-        "DimSize": _listed(grid.size),
-        "ElementType": f"MET_{'U' * code.startswith('u')}{_META_TYPES[code.replace('u', 'i')]}",
-        "ElementDataFile": "LOCAL",
-    }
-    return "".join(f"{key} = {value}\n" for key, value in entries.items())
+def _write_metaimage(voxels: np.ndarray, grid: Grid, file: BinaryIO) -> None:
+    """Write a .mha through a temporary file, because ITK takes only a path, and cannot open every one."""
+    with plain_folder() as folder:
+        try:
+            sitk.WriteImage(itk.to_image(voxels, grid), str(folder / "image.mha"))
+        except RuntimeError:
+            raise RunError("A .mha needs the temporary folder, which is full or cannot be written.") from None
+        with (folder / "image.mha").open("rb") as written:
+            shutil.copyfileobj(written, file)

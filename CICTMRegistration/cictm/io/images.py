@@ -23,10 +23,11 @@ Source: TypeAlias = str | os.PathLike[str] | in_memory.Image
 _READERS = {
     nifti.SINGLE_SUFFIXES + nifti.PAIR_SUFFIXES: nifti.read,
     mgh.SUFFIXES: mgh.read,
-    (".nrrd", ".nhdr"): nrrd_metaimage.read_nrrd,
-    (".mha", ".mhd"): nrrd_metaimage.read_metaimage,
+    nrrd_metaimage.NRRD_SUFFIXES: nrrd_metaimage.read_nrrd,
+    nrrd_metaimage.METAIMAGE_SUFFIXES: nrrd_metaimage.read_metaimage,
 }
 _FORMATS = "NIfTI, NRRD, MHA, MGZ or DICOM"
+_DAMAGED = f"cannot be read: it is damaged, cut short, or not a {_FORMATS} image"
 
 
 def path_of(source: object) -> Path | None:
@@ -46,25 +47,25 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
 
 
 def read_scan(source: Source, role: str, *, is_mask: bool = False) -> tuple[Volume, bool]:
-    """The same, and whether it is marked as a study's template."""
+    """One 3D image as `read_image` gives it, and whether its header marks it as a study's template."""
     with naming(source, role):
-        stored = _open(source)
-        voxels = filled(stored.slices, stored.grid.shape, np.dtype(np.float32))
-        if stored.dtype.kind == "f":
+        image = _open(source)
+        voxels = filled(image.slices, image.grid.shape, np.dtype(np.float32))
+        if image.dtype.kind == "f":
             _replace_non_finite(voxels, is_mask)
         if not is_mask and voxels.min() == voxels.max():
             raise InputError("is empty: every voxel has the same value")
-    return Volume.from_array(voxels, stored.grid), stored.is_average
+    return Volume.from_array(voxels, image.grid), image.is_average
 
 
 def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:
-    """The same as a [z, y, x] array of the stored type, with nothing replaced, and its grid (LPS mm).
+    """One 3D image as a [z, y, x] array of the stored type, with nothing replaced, and its grid (LPS mm).
 
     Values that the header rescales come as floats.
     """
     with naming(source, role):
-        stored = _open(source)
-        return filled(stored.slices, stored.grid.shape, stored.dtype), stored.grid
+        image = _open(source)
+        return filled(image.slices, image.grid.shape, image.dtype), image.grid
 
 
 def read_grid(source: Source, role: str) -> Grid:
@@ -74,8 +75,14 @@ def read_grid(source: Source, role: str) -> Grid:
 
 
 @contextmanager
-def naming(source: Source, role: str) -> Iterator[None]:
-    """Turn what goes wrong into one line about the source. Libraries' own words may quote headers, so they stay out."""
+def naming(
+    source: object, role: str, damaged: str = _DAMAGED, damage: tuple[type[Exception], ...] = DAMAGE
+) -> Iterator[None]:
+    """Turn what goes wrong while a source is read into one line that starts with its `role` and its path.
+
+    A reader's `InputError` is the rest of that line. The errors that mean `damage` get the words `damaged` instead,
+    because libraries' own words may quote headers.
+    """
     subject = subject_of(source, role)
     try:
         with np.errstate(all="ignore"):  # a header's infinities are refused, not warned about
@@ -84,8 +91,8 @@ def naming(source: Source, role: str) -> Iterator[None]:
         raise InputError(f"{subject} {error}.") from None
     except PermissionError:
         raise InputError(f"{subject} cannot be opened: permission denied.") from None
-    except DAMAGE:
-        raise InputError(f"{subject} cannot be read: it is damaged, cut short, or not a {_FORMATS} image.") from None
+    except damage:
+        raise InputError(f"{subject} {damaged}.") from None
 
 
 def _open(source: Source) -> LazyImage:
@@ -100,19 +107,25 @@ def _open(source: Source) -> LazyImage:
         template = nifti.read(path)
         return replace(template, grid=replace(template.grid, codes=MNI152))
     if path.is_dir():
-        return dicom.read(path)
+        return _read_dicom(path)
     if not path.is_file() or not path.stat().st_size:
         raise InputError("is an empty file")
     reader = next((reader for endings, reader in _READERS.items() if path.name.lower().endswith(endings)), None)
     if dicom.has_signature(path) or (reader is None and dicom.may_be(path)):  # a DICOM file can have any name
-        return dicom.read(path)
+        return _read_dicom(path)
     if reader is None:
         raise InputError(f"is not a {_FORMATS} file")
     return reader(path)
 
 
+def _read_dicom(path: Path) -> LazyImage:
+    from cictm.io.dicom import series  # this loads pydicom, which takes long
+
+    return series.read(path)
+
+
 def _replace_non_finite(voxels: np.ndarray, is_mask: bool) -> None:
-    """In place in a [z, y, x] array, and by slices, which spares a mask of its size."""
+    """Replace NaN and infinity in a [z, y, x] array, a slice at a time, which spares a mask of its size."""
     spoiled = [each for each in voxels if not np.isfinite(each).all()]
     lowest = np.inf
     if spoiled and not is_mask:

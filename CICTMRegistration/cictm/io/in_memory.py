@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeGuard, runtime_checkable
 
@@ -12,10 +13,9 @@ from nibabel.arrayproxy import ArrayProxy
 from nibabel.spatialimages import SpatialImage
 
 from cictm.errors import InputError
-from cictm.geometry.affines import affine
-from cictm.geometry.grid import SCANNER, Grid
-from cictm.io import limits, mgh, nifti
-from cictm.io.lazy_image import Block, Compression, InMemoryArray, LazyImage
+from cictm.geometry.grid import SCANNER
+from cictm.io import itk, limits, mgh, nifti
+from cictm.io.lazy_image import Block, Compression, LazyImage
 
 
 @runtime_checkable
@@ -36,6 +36,20 @@ Image: TypeAlias = sitk.Image | SpatialImage | AntsImage
 KINDS = "a SimpleITK, nibabel or ANTs image"
 
 
+@dataclass(frozen=True)
+class _Array:
+    """A `VoxelStorage` that is loaded already, as [..., z, y, x]. True and false count as 1 and 0."""
+
+    array: np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8) if self.array.dtype == bool else self.array.dtype
+
+    def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+        return (self.array[index] for index in np.ndindex(shape[:-2]))
+
+
 def is_image(given: object) -> TypeGuard[Image]:
     """Whether this is an image in memory, rather than a path, points or anything else."""
     return isinstance(given, sitk.Image | SpatialImage | AntsImage)
@@ -47,7 +61,7 @@ def read(image: Image) -> LazyImage:
 
 
 def as_itk(image: sitk.Image | AntsImage) -> sitk.Image:
-    """A SimpleITK image itself, or a copy of an ANTs image with the same voxels in the same places."""
+    """A SimpleITK image itself, or a copy of an ANTs image with the same voxels on the same grid."""
     if isinstance(image, sitk.Image):
         return image
     copy = sitk.GetImageFromArray(image.view().T, isVector=image.has_components)
@@ -67,7 +81,7 @@ def as_nifti(image: Any) -> nifti.Nifti:
     proxy = image.dataobj
     path = _file_behind(proxy)
     if path is None:
-        return nifti.Nifti(header, InMemoryArray(np.asanyarray(proxy).T))
+        return nifti.Nifti(header, _Array(np.asanyarray(proxy).T))
     if isinstance(image, nib.MGHImage) and path.name.lower().endswith(mgh.SUFFIXES):
         mgh.read(path)  # only the file still says whether its orientation was set
     skip = proxy.offset
@@ -102,15 +116,13 @@ def _file_behind(voxels: object) -> Path | None:
 
 
 def _from_itk(image: sitk.Image) -> LazyImage:
-    size = image.GetSize()
-    limits.check_size(size, image.GetNumberOfComponentsPerPixel())
+    limits.check_size(image.GetSize(), image.GetNumberOfComponentsPerPixel())
     # SimpleITK keeps these fields of the NIfTI file that an image was read from.
     fields = {
         key: image.GetMetaData(key) for key in ("sform_code", "qform_code", "intent_name") if image.HasMetaDataKey(key)
     }
     codes = nifti.form_codes(int(fields.get("sform_code", 0)), int(fields.get("qform_code", 0)))
-    steps = (np.reshape(image.GetDirection(), (len(size), len(size))) * image.GetSpacing())[:3, :3]
-    grid = Grid(size[2::-1], affine(steps, target=image.GetOrigin()[:3]), codes or SCANNER)
+    grid = replace(itk.grid_of(image), codes=codes or SCANNER)
     limits.check_grid(grid)
     view = sitk.GetArrayViewFromImage(image)
     if view.dtype.kind not in "uif":

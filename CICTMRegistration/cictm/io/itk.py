@@ -11,10 +11,10 @@ from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 
 
-def grid_of(image: sitk.Image) -> Grid:
-    """The grid of a 3D image."""
-    steps = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
-    return Grid(image.GetSize()[::-1], affine(steps, target=image.GetOrigin()))
+def grid_of(image: sitk.Image | sitk.ImageFileReader) -> Grid:
+    """The grid of the first three axes of an image, or of a header that has been read."""
+    steps = np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
+    return Grid(image.GetSize()[2::-1], affine(steps[:3, :3], target=image.GetOrigin()[:3]))
 
 
 def to_image(array: np.ndarray, grid: Grid) -> sitk.Image:
@@ -31,22 +31,17 @@ def to_affine(matrix: np.ndarray) -> sitk.AffineTransform:
     return sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist())
 
 
-def write_affine(matrix: np.ndarray, path: Path) -> None:
-    """Write a 4×4 matrix in LPS mm as an ITK text transform. Not through ITK, which cannot open every path."""
-    path.write_text(affine_text(matrix), encoding="ascii")
-
-
 def affine_text(matrix: np.ndarray) -> str:
-    """The content of that file."""
+    """A 4×4 matrix in LPS mm as the content of an ITK .tfm file. ITK's own writer cannot open every path."""
     parameters = " ".join(map(repr, to_affine(matrix).GetParameters()))
     header = "#Insight Transform File V1.0\n#Transform 0\nTransform: AffineTransform_double_3_3"
     return f"{header}\nParameters: {parameters}\nFixedParameters: 0 0 0\n"
 
 
 def read_affine(path: Path) -> np.ndarray:
-    """Undo `write_affine`."""
+    """The 4×4 matrix, in LPS mm, in a file that holds `affine_text`. Damage raises a ValueError."""
     parameters = np.array(path.read_text(encoding="ascii").partition("Parameters:")[2].split()[:12], float)
-    rows = parameters.reshape(4, 3)
+    rows = np.asarray_chkfinite(parameters).reshape(4, 3)
     return affine(rows[:3], target=rows[3])
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 _FEW_VALUES = 8
-_SPARSE = 0.003  # share of the voxels: numbered seeds or landmarks, which have no patches either
-_EQUAL_NEIGHBOURS = 0.4  # share of the marked voxels
+_SPARSE = 0.003  # fraction of the voxels: numbered seeds or landmarks, which have no patches either
+_EQUAL_NEIGHBOURS = 0.4  # fraction of the marked voxels
 _MOST_VALUES = 2**16
 _QUANTISATION_STEPS = (2**8 - 1, 2**15 - 1, 2**16 - 1)  # into which nibabel and SPM divide an image's range
 _FLOAT_ERROR = 1e-6  # of the range: a header's slope and intercept have single precision
@@ -17,7 +17,7 @@ def looks_like_labels(voxels: np.ndarray) -> bool:
 
     The numbers may be slightly off, as `restore_labels` describes. NaN is left out.
     """
-    return _has_patches(voxels) and (voxels.dtype.kind != "f" or _stand_for_whole_numbers(_distinct_values(voxels)))
+    return _has_patches(voxels) and (voxels.dtype.kind != "f" or _stand_for_integers(_distinct_values(voxels)))
 
 
 def restore_labels(voxels: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def restore_labels(voxels: np.ndarray) -> np.ndarray:
     if voxels.dtype.kind != "f":
         return voxels
     values = _distinct_values(voxels)
-    if not np.any(values % 1) or not _stand_for_whole_numbers(values):
+    if not np.any(values % 1) or not _stand_for_integers(values):
         return voxels
     restored = np.rint(voxels)
     restored += 0  # turns -0 into 0
@@ -37,7 +37,7 @@ def restore_labels(voxels: np.ndarray) -> np.ndarray:
 
 
 def _has_patches(voxels: np.ndarray) -> bool:
-    """In a scan, even of 8 bits, few neighbours are equal. 0 and the commonest value, its background, are left out."""
+    """Whether many neighbouring voxels are equal, as in no scan, even of 8 bits. 0 and the background are left out."""
     rows = voxels[:: 1 + len(voxels) // 64]
     values, counts = np.unique(rows[:, ::2, ::2], return_counts=True)
     if len(values) <= _FEW_VALUES:  # a mask of scattered voxels has no patches
@@ -56,19 +56,19 @@ def _distinct_values(voxels: np.ndarray) -> np.ndarray:
     return values
 
 
-def _stand_for_whole_numbers(values: np.ndarray) -> bool:
+def _stand_for_integers(values: np.ndarray) -> bool:
     """Whether sorted, distinct values are whole, are quantised whole numbers, or are too near them for chance."""
-    whole = np.rint(values)
-    error = np.abs(values - whole).max(initial=0)
-    labels = np.count_nonzero(np.unique(whole))
+    integers = np.rint(values)
+    error = np.abs(values - integers).max(initial=0)
+    labels = np.count_nonzero(np.unique(integers))
     if error == 0 or (error < _NEAR and (2 * error) ** labels < _BY_CHANCE):
         return True
-    span = whole[-1] - whole[0]
+    span = integers[-1] - integers[0]
     slack = _FLOAT_ERROR * span
     for steps in _QUANTISATION_STEPS:
         step = span / steps
         if 0 < step <= 1 and error <= step / 2 + slack:
-            levels = whole[0] + step * np.rint((values - whole[0]) / step)
+            levels = integers[0] + step * np.rint((values - integers[0]) / step)
             if np.abs(values - levels).max() <= slack:
                 return True
     return False

@@ -30,14 +30,15 @@ DAMAGE = (
     HeaderDataError,
     WrapStructError,
 )
+ITK_DAMAGE = (*DAMAGE, RuntimeError)
 _CHUNK = 2**20
 
 
 @dataclass(frozen=True)
 class LazyImage:
-    """`slices` gives, once, a [y, x] array for each z of `grid` (LPS mm). `dtype` holds all their values.
+    """An image whose voxels are not read yet: `slices` gives, once, a [y, x] array for each z of `grid` (LPS mm).
 
-    `is_average` says that the header marks the image as a study's template.
+    `dtype` holds all their values. `is_average` says that the header marks the image as a study's template.
     """
 
     grid: Grid
@@ -51,7 +52,7 @@ class VoxelStorage(Protocol):
 
     @property
     def dtype(self) -> np.dtype:
-        """Their type and byte order."""
+        """The type and byte order of the values."""
 
     def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
         """The [y, x] planes of an array of `shape` [..., y, x]. If it cannot be there, this raises at once."""
@@ -71,7 +72,7 @@ class Block:
     skip: int = 0
 
     def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-        """See `VoxelStorage`."""
+        """The [y, x] planes of an array of `shape` [..., y, x]. A file that is too short raises at once."""
         if self.skip < -1 or min(shape) < 1:
             raise ValueError
         claimed = math.prod(shape) * self.dtype.itemsize
@@ -100,23 +101,7 @@ class Block:
     def _stream(self) -> Iterator[IO[bytes]]:
         with self.path.open("rb") as file:
             file.seek(self.offset)
-            yield unpacked(file, self.compression)
-
-
-@dataclass(frozen=True)
-class InMemoryArray:
-    """Values that are loaded already, as [..., z, y, x]. True and false count as 1 and 0."""
-
-    array: np.ndarray
-
-    @property
-    def dtype(self) -> np.dtype:
-        """See `VoxelStorage`."""
-        return np.dtype(np.uint8) if self.array.dtype == bool else self.array.dtype
-
-    def planes(self, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-        """See `VoxelStorage`."""
-        return (self.array[index] for index in np.ndindex(shape[:-2]))
+            yield _decompressed(file, self.compression)
 
 
 def from_storage(storage: VoxelStorage, grid: Grid) -> LazyImage:
@@ -136,10 +121,10 @@ def start_of(path: Path, length: int) -> tuple[bytes, Compression]:
     """Up to `length` bytes from the start of a file that may be gzipped, whatever its name says."""
     with path.open("rb") as file:
         compression: Compression = "gzip" if file.peek(2).startswith(b"\x1f\x8b") else None
-        return unpacked(file, compression).read(length), compression
+        return _decompressed(file, compression).read(length), compression
 
 
-def unpacked(file: IO[bytes], compression: Compression) -> IO[bytes]:
+def _decompressed(file: IO[bytes], compression: Compression) -> IO[bytes]:
     """The rest of an open file, decompressed."""
     if compression == "gzip":
         return igzip.open(file, "rb")
@@ -147,10 +132,11 @@ def unpacked(file: IO[bytes], compression: Compression) -> IO[bytes]:
 
 
 class _Inflating(io.RawIOBase):
-    """What `gzip.open` is to gzip, for a bare zlib stream."""
+    """A reader that decompresses a bare zlib stream, which `gzip.open` cannot."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._state = file, zlib.decompressobj(32 + zlib.MAX_WBITS)
+        self._file = file
+        self._state = zlib.decompressobj(32 + zlib.MAX_WBITS)
 
     def readable(self) -> bool:
         return True

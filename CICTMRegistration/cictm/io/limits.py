@@ -12,13 +12,14 @@ MOST_VOXELS = 2**30
 FEWEST_SLICES = 4
 SHORTEST_SIDE_MM = 16
 LONGEST_SIDE_MM = 600
+FARTHEST_MM = 100_000  # for the coordinates of a point, and for a displacement
 
 IMPOSSIBLE = "has an impossible voxel size or orientation in its header"
 NOT_REAL = "holds colours or complex numbers; one real number per voxel is needed"
 
 
 def no_orientation(reason: str) -> InputError:
-    """A brain does not show which side is left, so only the header can say."""
+    """The refusal of a header without an orientation. A brain does not show which side is left."""
     return InputError(f"does not say which side is left ({reason}); export it again")
 
 

@@ -1,7 +1,7 @@
 """An exclusive lock between processes and threads, which leaves no file behind and does not outlive its holder.
 
-It is not filelock's, because that keeps or removes its file depending on the version, and Slicer's own process, which
-checks the folder of an export, may lack it.
+It is not filelock's, because that leaves its file in the user's folder, and Slicer's own process, which checks the
+folder of an export, may lack it.
 """
 
 import errno

@@ -20,7 +20,7 @@ from cictm.geometry.affines import RAS_TO_LPS, affine
 from cictm.geometry.grid import Grid, XformCodes
 from cictm.geometry.volume import Volume
 from cictm.io import limits
-from cictm.io.lazy_image import Block, LazyImage, VoxelStorage, filled, rescaled_type, start_of
+from cictm.io.lazy_image import DAMAGE, Block, LazyImage, VoxelStorage, filled, rescaled_type, start_of
 
 AVERAGE = "CICTM average"  # the intent name of a study's template
 ANALYZE = "it is in the old Analyze format"
@@ -35,7 +35,7 @@ _HALF_TURN = 3 * np.finfo(np.float32).eps  # a squared real part below this is r
 
 @dataclass(frozen=True)
 class Nifti:
-    """A header, and voxels that have not been read yet.
+    """A NIfTI header, and voxels that have not been read yet.
 
     The real values are the stored ones times `slope`, plus `intercept`. `path` is None for an image in memory.
     """
@@ -56,7 +56,7 @@ class Nifti:
 
     @property
     def grid(self) -> Grid:
-        """In LPS mm, from the sform or else the qform. Nothing is checked but that one of them is set."""
+        """The grid in LPS mm, from the sform or else the qform. Nothing is checked but that one of them is set."""
         codes = form_codes(int(self.header["sform_code"]), int(self.header["qform_code"]))
         if codes is None:
             raise limits.no_orientation("its qform and sform are both unset")
@@ -126,6 +126,16 @@ class Nifti:
 def read(path: Path) -> LazyImage:
     """The scan in a NIfTI file, placed in LPS mm."""
     return open_file(path).as_scan()
+
+
+def read_volume(path: Path) -> Volume:
+    """An image or a field that CICTM wrote, as float32 and without a scan's limits. Damage raises an OSError."""
+    try:
+        return open_file(path).as_volume()
+    except OSError:
+        raise
+    except DAMAGE as error:
+        raise OSError(f"{path.name} is damaged") from error
 
 
 def open_file(path: Path) -> Nifti:
@@ -204,7 +214,7 @@ def _how_to_keep_one(path: Path | None) -> str:
 
 
 def _command_line(words: list[str]) -> str:
-    """For the user's shell. PowerShell takes a quoted first word for text, so that is quoted only if it must be."""
+    """A command for the user's shell. PowerShell takes a quoted program for text, so that is quoted only if needed."""
     if os.name != "nt":
         return shlex.join(words)
     program, *arguments = words

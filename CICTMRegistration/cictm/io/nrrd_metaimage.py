@@ -1,7 +1,8 @@
 """NRRD and MetaImage: a text header, with the voxels after it or in a file of their own.
 
-ITK reads both, but not from every path on Windows. It also fills in a missing orientation, ignores units, and takes
-the memory that a header claims before it looks whether the voxels are there.
+ITK reads both, but not from every path on Windows. It fills in a missing orientation, ignores units, takes the memory
+that a header claims before it looks whether the voxels are there, and returns wrong voxels from a compressed MetaImage
+whose checksum fails. Ruling that out takes a decoder, so scans are decoded here.
 """
 
 import math
@@ -12,12 +13,17 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 
 from cictm.errors import InputError
 from cictm.geometry.affines import affine
 from cictm.geometry.grid import Grid
 from cictm.io import limits
 from cictm.io.lazy_image import Block, Compression, LazyImage, VoxelStorage, from_storage
+from cictm.io.paths import itk_safe_path
+
+NRRD_SUFFIXES = (".nrrd", ".nhdr")
+METAIMAGE_SUFFIXES = (".mha", ".mhd")
 
 _LONGEST_HEADER = 2**24
 _MM_PER_UNIT = {
@@ -44,6 +50,7 @@ _C_TYPES |= {f"int{8 * size}": f"i{size}" for size in (1, 2, 4, 8)}
 _TYPES = _C_TYPES | {f"u{name}": code.replace("i", "u") for name, code in _C_TYPES.items() if "i" in code}
 # MetaImage names the side that an axis comes from.
 _META_SIDES = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "I": (0, 0, 1), "S": (0, 0, -1)}
+_META_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _NRRD_COMPRESSIONS: dict[str, Compression] = {"raw": None, "gz": "gzip", "gzip": "gzip"}
 _NRRD_DECIMAL = ("txt", "text", "ascii")
 _LISTED_FILES = re.compile(r"LIST\b")
@@ -52,7 +59,7 @@ _NUMBERED_FILES = re.compile(r"([^%]*%\d{0,2}d[^%\s]*)((?:\s+-?\d+)*)")  # a pat
 
 @dataclass(frozen=True)
 class _Header:
-    """`offset` is where the header's file goes on after it. `listed` are the names that follow a data file LIST."""
+    """A text header, which takes `offset` bytes of its file. `listed` are the names that follow a data file LIST."""
 
     path: Path
     fields: dict[str, str]
@@ -110,20 +117,29 @@ def read_metaimage(path: Path) -> LazyImage:
     return from_storage(_metaimage_storage(header), grid)
 
 
-def check_whole(path: Path) -> None:
-    """Raise one of `stored.DAMAGE` unless a NRRD or MetaImage file of any shape holds all the values that it claims.
+def read_with_itk(path: Path, check_header: Callable[[sitk.ImageFileReader], object]) -> sitk.Image:
+    """A NRRD or MetaImage of any shape, such as a field or a segmentation, unless `check_header` refuses it."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("MetaImageIO" if path.suffix.lower() in METAIMAGE_SUFFIXES else "NrrdImageIO")
+    with itk_safe_path(path) as name:
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
+        check_header(reader)
+        _check_complete(path)
+        return reader.Execute()
 
-    This takes the memory of one plane. It goes before ITK reads a file, since ITK first takes all that is claimed.
-    """
-    if path.suffix.lower() in (".mha", ".mhd"):
+
+def _check_complete(path: Path) -> None:
+    """Raise one of `lazy_image.DAMAGE` unless a file holds all that it claims. This takes the memory of one plane."""
+    if path.suffix.lower() in METAIMAGE_SUFFIXES:
         header = _metaimage_header(path)
         storage = _metaimage_storage(header)
-        size = _whole_numbers(header.fields["DimSize"])
+        size = _integers(header.fields["DimSize"])
         size[0] *= int(header.fields.get("ElementNumberOfChannels", 1))
     else:
         header = _nrrd_header(path)
         storage = _nrrd_storage(header)
-        size = _whole_numbers(header.fields["sizes"])
+        size = _integers(header.fields["sizes"])
     for _ in storage.planes(tuple(size[::-1])):
         pass
 
@@ -165,7 +181,7 @@ def _nrrd_storage(header: _Header) -> VoxelStorage:
 
 
 def _nrrd_grid(fields: dict[str, str]) -> Grid:
-    lengths = _whole_numbers(fields["sizes"])
+    lengths = _integers(fields["sizes"])
     if len(lengths) != int(fields["dimension"]):
         raise ValueError
     if "spacedirections" not in fields:
@@ -199,9 +215,7 @@ def _metaimage_storage(header: _Header) -> VoxelStorage:
     fields = header.fields
 
     def says(key: str, default: str = "False") -> bool:
-        return {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}[
-            fields.get(key, default).lower()
-        ]
+        return _META_BOOLEANS[fields.get(key, default).lower()]
 
     name = fields["ElementType"].lower().removeprefix("met").removesuffix("array").replace("_", "")
     dtype = np.dtype(_TYPES[{"long": "int", "ulong": "uint"}.get(name, name)])
@@ -223,11 +237,12 @@ def _metaimage_grid(fields: dict[str, str]) -> Grid:
     def given(*synonyms: str) -> np.ndarray:
         return _numbers(next((fields[key] for key in synonyms if key in fields), ""))
 
-    size = _whole_numbers(fields["DimSize"])
+    size = _integers(fields["DimSize"])
     if len(size) != int(fields["NDims"]):
         raise ValueError
     limits.check_size(size, int(fields.get("ElementNumberOfChannels", 1)))
-    numbers, sides = given("TransformMatrix", "Rotation", "Orientation"), fields.get("AnatomicalOrientation", "")
+    numbers = given("TransformMatrix", "Rotation", "Orientation")
+    sides = fields.get("AnatomicalOrientation", "")
     if not numbers.size:
         raise limits.no_orientation("its header has no TransformMatrix")
     direction = numbers.reshape(len(size), len(size))[:3, :3].T
@@ -238,7 +253,8 @@ def _metaimage_grid(fields: dict[str, str]) -> Grid:
         raise InputError(
             "has two orientations that disagree (its TransformMatrix and AnatomicalOrientation); export it again"
         )
-    spacing, origin = given("ElementSpacing", "ElementSize")[:3], given("Offset", "Position", "Origin")
+    spacing = given("ElementSpacing", "ElementSize")[:3]
+    origin = given("Offset", "Position", "Origin")
     if spacing.size < 3 or (spacing <= 0).any():
         raise InputError(limits.IMPOSSIBLE)
     matrix = _matrix(direction * spacing, origin if origin.size else np.zeros(3))
@@ -274,10 +290,10 @@ def _data_files(header: _Header, entry: str, size: str) -> Iterator[Path]:
     if _LISTED_FILES.match(entry):
         names = header.listed
     elif numbered := _NUMBERED_FILES.fullmatch(entry):
-        given = dict(zip(("first", "last", "step"), _whole_numbers(numbered[2]), strict=False))
+        given = dict(zip(("first", "last", "step"), _integers(numbered[2]), strict=False))
         first = given.get("first", 1)
         step = given.get("step", 1)
-        last = given.get("last", first + _whole_numbers(size)[-1] - 1)
+        last = given.get("last", first + _integers(size)[-1] - 1)
         names = (numbered[1] % number for number in range(first, last + (1 if step > 0 else -1), step))
     for name in names:
         if not (path := header.path.parent / name).is_file():
@@ -285,7 +301,7 @@ def _data_files(header: _Header, entry: str, size: str) -> Iterator[Path]:
         yield path
 
 
-def _whole_numbers(text: str) -> list[int]:
+def _integers(text: str) -> list[int]:
     return [int(word) for word in text.split()]
 
 
@@ -294,7 +310,7 @@ def _numbers(text: str) -> np.ndarray:
 
 
 def _matrix(steps: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """Reshaping raises on too few numbers, which would otherwise be broadcast."""
+    """The 4×4 matrix with these axis vectors and origin. Too few numbers raise, and are not broadcast."""
     return affine(steps.reshape(3, 3), target=origin[:3].reshape(3))
 
 

@@ -63,9 +63,12 @@ class Destination:
         return earlier
 
 
-def of_kind(kind: str, names: Collection[str]) -> Callable[[Document], Collection[str]]:
+def files_if_kind(kind: str, names: Collection[str]) -> Callable[[Document], Collection[str]]:
     """`Destination.files_of` for results of one `kind`, which all have files of the same `names`."""
     return lambda document: names if document.get("kind") == kind else ()
+
+
+of_kind = files_if_kind
 
 
 @contextmanager
@@ -103,25 +106,25 @@ def read_json(path: Path) -> Document:
 
 
 def read_document(path: Path, kind: str, version: int) -> Document:
-    """What `write_document` wrote. Anything else is refused."""
+    """The content of a JSON file of this `kind` and `version`, as from `write_document`. Anything else is refused."""
     document = read_json(path)
     if (document.get("kind"), document.get("format")) != (kind, version):
         raise InputError(f"{str(path)!r} is damaged, or is not a {kind} from this version of CICTM.")
     return document
 
 
-def write_document(path: Path, kind: str, version: int, content: Document) -> None:
-    """Write JSON that says what it is, whole or not at all."""
+def write_document(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """Atomically write JSON that names its `kind` and its format's `version`."""
     write_text(path, as_document(kind, version, content))
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Write CSV in which text stays text, whole or not at all."""
+    """Atomically write CSV in which text stays text."""
     write_text(path, as_csv(columns, rows))
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write UTF-8, whole or not at all."""
+    """Atomically write text as UTF-8."""
     with atomic.replacing(path.parent, path.name) as staging:
         stage(staging, {path.name: text})
 
@@ -132,12 +135,12 @@ def stage(staging: Path, contents: Mapping[str, str | bytes]) -> None:
         (staging / name).write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def as_document(kind: str, version: int, content: Document) -> str:
-    """JSON that says what it is."""
+def as_document(kind: str, version: int, content: Mapping[str, Any]) -> str:
+    """JSON that names its `kind` and its format's `version`."""
     return as_json({"kind": kind, "format": version, **content})
 
 
-def as_json(content: Document) -> str:
+def as_json(content: Mapping[str, Any]) -> str:
     """Standard JSON, so without NaN, laid out for reading."""
     return json.dumps(content, indent=2, allow_nan=False) + "\n"
 

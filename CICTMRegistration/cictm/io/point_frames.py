@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cictm.errors import InputError
+from cictm.geometry.affines import RAS_TO_LPS
 from cictm.io import tables
 
-SIGNS = {"LPS": np.array([1.0, 1.0, 1.0]), "RAS": np.array([-1.0, -1.0, 1.0])}  # to LPS, and back
+SIGNS = {"LPS": np.ones(3), "RAS": np.diag(RAS_TO_LPS)[:3]}  # to LPS, and back
 MM_PER_UNIT = {"mm": 1.0, "um": 0.001, "cm": 10.0, "m": 1000.0}
 
 # Each meaning with its spellings, in lower case and with a space for any punctuation. Earlier ones are matched first.
@@ -55,9 +56,9 @@ _BIDS_SENSORS = {"electrodes": ("iEEG", "EEG"), "optodes": ("NIRS",)}
 
 
 class Statement(NamedTuple):
-    """What one place, such as "the column 'space'", says: keys of `_SPELLINGS`, each with the word that was found."""
+    """What a table says of its coordinates: keys of `_SPELLINGS` with the words found, and `where` it says so."""
 
-    place: str
+    where: str
     meanings: dict[str, str]
 
     @property
@@ -67,26 +68,26 @@ class Statement(NamedTuple):
 
     @property
     def frames(self) -> set[str]:
-        """Of LPS and RAS. A standard space is RAS, unless its axes are named with it, as in "MNI152 (LPS)"."""
+        """Which of LPS and RAS it names. A standard space is RAS, unless it has axes, as in "MNI152 (LPS)"."""
         named = self.meanings.keys() & SIGNS.keys()
         return {"RAS"} if self.names_a_space and not named else named
 
     @property
     def units(self) -> set[str]:
-        """Keys of `MM_PER_UNIT`."""
+        """Which keys of `MM_PER_UNIT` it names."""
         return self.meanings.keys() & MM_PER_UNIT.keys()
 
 
-def in_name(text: str, place: str) -> Statement:
+def in_name(text: str, where: str) -> Statement:
     """What a cell, a column's name or a keyword says."""
-    return Statement(place, _parse(text)[0])
+    return Statement(where, _parse(text)[0])
 
 
-def in_prose(text: str, place: str) -> Statement:
+def in_prose(text: str, where: str) -> Statement:
     """What a title or a footnote says, in which "2 mm voxels", "for MNI" or "ITK-SNAP" is beside the point."""
     for pattern in (_ASIDES, _EVERYDAY):
         text = pattern.sub(lambda match: match["meant"] or " ", text)
-    return in_name(text, place)
+    return in_name(text, where)
 
 
 def bare_name(text: str) -> str:
@@ -112,59 +113,59 @@ def in_sidecars(path: Path) -> Iterator[Statement]:
             raise InputError(f"The sidecar {str(sidecar)!r} is damaged or cut short.") from None
         for sensor in sensors:
             yield in_name(str(fields.get(f"{sensor}CoordinateSystem", "")), repr(sidecar.name))
-            yield of_unit(str(fields.get(f"{sensor}CoordinateUnits", "")), repr(sidecar.name))
+            yield in_unit_field(str(fields.get(f"{sensor}CoordinateUnits", "")), repr(sidecar.name))
 
 
-def of_unit(text: str, place: str) -> Statement:
+def in_unit_field(text: str, where: str) -> Statement:
     """What a field says that is meant to hold the unit, and so must be blank or understood."""
-    statement = in_name(text, place)
+    statement = in_name(text, where)
     if not statement.meanings and text.lower() not in tables.BLANKS:
-        return Statement(place, {"unknown unit": text[:40]})
+        return Statement(where, {"unknown unit": text[:40]})
     return statement
 
 
 def agreed_frame(statements: Iterable[Statement], chosen: str | None, subject: str) -> str:
     """LPS or RAS, on which all statements and the user's `chosen` frame agree. `subject` names the file in errors."""
-    places = {chosen: "the option --frame"} if chosen else {}
+    sources = {chosen: "the option --frame"} if chosen else {}
     for statement in statements:
         if word := statement.meanings.get("foreign"):
             raise InputError(
-                f"{subject} names {word!r} in {statement.place}, which is not the LPS or RAS of a scan's header; "
+                f"{subject} names {word!r} in {statement.where}, which is not the LPS or RAS of a scan's header; "
                 "convert the points to the scan's own coordinates, and name those."
             )
         if (word := statement.meanings.get("doubtful")) and not chosen:
             raise InputError(
-                f"{subject} names {word!r} in {statement.place}; if the scan's header has that very space, "
+                f"{subject} names {word!r} in {statement.where}; if the scan's header has that very space, "
                 "give --frame ras, and otherwise convert the points to the scan's own coordinates."
             )
         for frame in statement.frames:
-            places.setdefault(frame, statement.place)
-    if len(places) > 1:
+            sources.setdefault(frame, statement.where)
+    if len(sources) > 1:
         raise InputError(
-            f"{subject} is said to be both RAS, by {places['RAS']}, and LPS, by {places['LPS']}; correct one of them."
+            f"{subject} is said to be both RAS, by {sources['RAS']}, and LPS, by {sources['LPS']}; correct one of them."
         )
-    if not places:
+    if not sources:
         raise InputError(
             f"{subject} does not say which way its axes point; give --frame ras (NIfTI, MNI, FSL, SPM, nibabel) "
             "or --frame lps (DICOM, ITK, ANTs)."
         )
-    return next(iter(places))
+    return next(iter(sources))
 
 
 def agreed_unit(statements: Iterable[Statement], subject: str) -> str | None:
     """The key of `MM_PER_UNIT` on which all statements agree, or None if they name none."""
-    places: dict[str, str] = {}
+    sources: dict[str, str] = {}
     for statement in statements:
         if word := statement.meanings.get("voxels") or statement.meanings.get("unknown unit"):
             raise InputError(
-                f"{subject} gives its coordinates as {word!r} in {statement.place}; positions in mm are needed."
+                f"{subject} gives its coordinates as {word!r} in {statement.where}; positions in mm are needed."
             )
         for unit in sorted(statement.units):
-            places.setdefault(unit, statement.place)
-    if len(places) > 1:
-        first, second, *_ = (f"in {unit}, by {place}" for unit, place in places.items())
+            sources.setdefault(unit, statement.where)
+    if len(sources) > 1:
+        first, second, *_ = (f"in {unit}, by {where}" for unit, where in sources.items())
         raise InputError(f"{subject} is said to be both {first}, and {second}; correct one of them.")
-    return next(iter(places), None)
+    return next(iter(sources), None)
 
 
 def _normalised(text: str) -> str:
@@ -190,7 +191,7 @@ def _entities(path: Path) -> dict[str, str]:
 
 
 def _sidecars(path: Path) -> list[Path]:
-    """By BIDS's inheritance: in the nearest folder up to the dataset's, those that share most of the table's name."""
+    """A table's sidecars by BIDS's inheritance: in the nearest folder that has any, those nearest to its name."""
     entities = _entities(path)
     folders = list(path.absolute().parents)
     subject_level = next((n for n, folder in enumerate(folders) if folder.name == f"sub-{entities.get('sub')}"), -1)

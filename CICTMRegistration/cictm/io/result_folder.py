@@ -1,7 +1,8 @@
 """The result folder: which files belong to a registration, and where they may be written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cictm.errors import InputError
 from cictm.io import output_dir
@@ -9,7 +10,8 @@ from cictm.io.atomic import REPORT, is_mid_swap
 
 FORMAT = 1
 AFFINE = "affine.tfm"
-IMAGES = ("forward", "inverse", "warped", "log_jacobian", "displacement", "fixed_mask", "moving_mask")
+FIELDS = ("forward", "inverse")
+IMAGES = (*FIELDS, "warped", "log_jacobian", "displacement", "fixed_mask", "moving_mask")
 EXTRA_IMAGES = ("rigid", "difference")  # of one person's two scans
 PAGE = "report.html"
 
@@ -43,13 +45,20 @@ def suffix_in(folder: Path) -> str:
     return ".nii" if (folder / "forward.nii").exists() and not (folder / "forward.nii.gz").exists() else ".nii.gz"
 
 
-def images_of(report: dict) -> list[str]:
-    """The names of a result's images. A cohort's results lack those that were `omitted`."""
-    names = [*IMAGES, *(name for name in EXTRA_IMAGES if name in report.get("extra_images", ()))]
+def _outputs_of(report: Mapping[str, Any]) -> list[str]:
+    """The names of a result's images, and "page" if it has one. A cohort's results lack those that were `omitted`."""
+    names = list(IMAGES)
+    if "extra_images" in report:  # older results have no page either, so a report.html beside them is the user's
+        names += [*(name for name in EXTRA_IMAGES if name in report["extra_images"]), "page"]
     return [name for name in names if name not in report.get("omitted", ())]
 
 
-def require_images(folder: Path, report: dict, names: Iterable[str]) -> None:
+def images_of(report: Mapping[str, Any]) -> list[str]:
+    """The names of the images that a result has."""
+    return [name for name in _outputs_of(report) if name != "page"]
+
+
+def require_images(folder: Path, report: Mapping[str, Any], names: Iterable[str]) -> None:
     """Refuse a result that was saved without any of these images."""
     if lacking := [name for name in names if name in report.get("omitted", ())]:
         raise InputError(
@@ -58,19 +67,19 @@ def require_images(folder: Path, report: dict, names: Iterable[str]) -> None:
         )
 
 
-def has_page(report: dict) -> bool:
-    """Results from before `extra_images` have none, so a file of that name beside them is the user's."""
-    return "extra_images" in report and "page" not in report.get("omitted", ())
+def has_page(report: Mapping[str, Any]) -> bool:
+    """Whether a result has a report.html."""
+    return "page" in _outputs_of(report)
 
 
-def _names(suffix: str, report: dict) -> list[str]:
-    pages = [PAGE] if has_page(report) else []
-    return [REPORT, AFFINE, *pages, *(f"{image}{suffix}" for image in images_of(report))]
+def file_names(report: Mapping[str, Any], suffix: str) -> list[str]:
+    """The names of all of a result's files, if those of its images end in `suffix`."""
+    return [REPORT, AFFINE, *(PAGE if name == "page" else name + suffix for name in _outputs_of(report))]
 
 
-def is_complete(folder: Path, report: dict) -> bool:
+def is_complete(folder: Path, report: Mapping[str, Any]) -> bool:
     """Whether every file of the result is still there, and none is empty."""
-    paths = [folder / name for name in _names(suffix_in(folder), report)]
+    paths = [folder / name for name in file_names(report, suffix_in(folder))]
     return all(path.is_file() and path.stat().st_size for path in paths)
 
 
@@ -78,17 +87,17 @@ def destination(folder: Path, inputs: Iterable[Path] = (), companions: Sequence[
     """Where a registration is saved. Files named as its `companions` are replaced or removed along with it."""
 
     def files_of(report: dict) -> list[str]:
-        own = _names(suffix_in(folder), report) if _is_registration(report) else []
+        own = file_names(report, suffix_in(folder)) if _is_registration(report) else []
         return [*own, *companions]
 
     return output_dir.Destination(folder, REPORT, "a CICTM result", files_of, list(inputs))
 
 
 def check_destination(
-    folder: Path, inputs: Iterable[Path], suffix: str = ".nii.gz", report: dict | None = None
+    folder: Path, inputs: Iterable[Path], suffix: str = ".nii.gz", report: Mapping[str, Any] | None = None
 ) -> None:
     """Refuse a folder that cannot be written, or where a result would replace an input or somebody else's file.
 
     Without the result's `report`, only the files that every new result has are considered.
     """
-    destination(folder, inputs).check(_names(suffix, report or {"extra_images": []}))
+    destination(folder, inputs).check(file_names(report or {"extra_images": []}, suffix))

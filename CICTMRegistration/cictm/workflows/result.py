@@ -1,11 +1,12 @@
-"""The object that `cictm.register` and `cictm.load` return."""
+"""A registration's result: the object that `cictm.register` returns, saving it, and reading it again."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol, cast, get_args
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,11 +15,12 @@ from cictm.errors import InputError
 from cictm.geometry.grid import FIELD_MARGIN_MM, Grid
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
-from cictm.io import itk, result_folder
-from cictm.io.image_writing import read_volume, write_nifti
+from cictm.io import itk, nifti, result_folder
+from cictm.io.image_writing import write_nifti
 from cictm.io.output_dir import as_json, stage
 from cictm.io.paths import as_path
 from cictm.qc import maps
+from cictm.qc.schema import RegistrationReport, Verdict
 from cictm.runtime import threads as thread_owner
 
 _MOST_VOXELS_AT_ONCE = 120e6  # a field has one per mm³ of its scan, however coarse that is
@@ -28,43 +30,52 @@ class Outputs(Protocol):
     """Where a result's images and report come from."""
 
     def image(self, name: str) -> Volume:
-        """One of `folder.images_of`, as its file holds it."""
+        """One of `result_folder.images_of`, as its file holds it."""
 
     def voxels_to_make(self) -> int:
         """How many voxels the two displacement fields have, unless they are in memory already."""
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> RegistrationReport:
         """The content of report.json."""
 
-    def page(self, report: dict[str, Any]) -> str:
+    def page(self, report: RegistrationReport) -> str:
         """The content of report.html."""
 
 
 class Registration:
-    """Two transforms, and what follows from them, which is computed when first asked for.
+    """The result of a registration: a forward and an inverse transform, and the images and report that follow.
 
-    `outputs` is for CICTM's own use.
+    Each is computed when it is first asked for. `transforms`, `outputs` and `inputs`, the files that saving must not
+    overwrite, are for CICTM's own use.
     """
 
     def __init__(
-        self, transforms: TransformPair, outputs: Outputs, inputs: Sequence[Path] = (), threads: int | None = None
+        self,
+        transforms: "TransformPair | SavedResult",
+        outputs: Outputs,
+        inputs: Sequence[Path] = (),
+        threads: int | None = None,
     ) -> None:
-        self._transforms, self.outputs, self._inputs, self._threads = transforms, outputs, inputs, threads
+        self.transforms = transforms
+        self.outputs = outputs
+        self.inputs = inputs
+        self._threads = threads
 
     @property
     def forward(self) -> sitk.Transform:
-        """Takes fixed points to moving points (LPS mm), so that `sitk.Resample(moving, fixed, forward)` is `warped`."""
-        return self._itk_transforms[0]
+        """The transform of fixed points to moving points (LPS mm). `sitk.Resample` makes `warped` with it."""
+        return self._itk_transforms["forward"]
 
     @property
     def inverse(self) -> sitk.Transform:
-        """Takes points of the moving scan to the fixed scan."""
-        return self._itk_transforms[1]
+        """The transform of moving points to fixed points (LPS mm)."""
+        return self._itk_transforms["inverse"]
 
     @cached_property
-    def _itk_transforms(self) -> list[sitk.Transform]:
+    def _itk_transforms(self) -> dict[str, sitk.Transform]:
+        copies = [partial(itk.to_transform, getattr(self.transforms, name)) for name in result_folder.FIELDS]
         with thread_owner.limited_to(self._threads):
-            return thread_owner.in_parallel(*(partial(itk.to_transform, each) for each in self._transforms))
+            return dict(zip(result_folder.FIELDS, thread_owner.in_parallel(*copies), strict=True))
 
     @cached_property
     def warped(self) -> sitk.Image:
@@ -96,17 +107,17 @@ class Registration:
 
     @cached_property
     def rigid(self) -> sitk.Image | None:
-        """For one person's two scans in one contrast: the moving scan on the fixed grid, only moved and turned."""
+        """The moving scan, rigidly aligned on the fixed grid. Only one person's two scans in one contrast have it."""
         return self._itk_image("rigid") if "rigid" in result_folder.images_of(self.report) else None
 
     @cached_property
     def difference(self) -> sitk.Image | None:
-        """For the same: `rigid` minus the fixed scan, in % of the brain's intensity range, and 0 outside the brain."""
+        """The image `rigid` minus the fixed scan, in % of the brain's intensity range, and 0 outside the brain."""
         return self._itk_image("difference") if "difference" in result_folder.images_of(self.report) else None
 
     @cached_property
-    def report(self) -> dict[str, Any]:
-        """The verdict, its reasons, the quality figures and how the result was made, as in report.json."""
+    def report(self) -> RegistrationReport:
+        """The verdict, its reasons, the QC metrics and how the result was made, as in report.json."""
         with thread_owner.limited_to(self._threads):
             return self.outputs.report()
 
@@ -115,20 +126,20 @@ class Registration:
 
         Without `compress`, the images are `.nii` instead of `.nii.gz`.
         """
-        with result_folder.destination(as_path(folder), self._inputs).replacing() as staging:
+        with result_folder.destination(as_path(folder), self.inputs).replacing() as staging:
             self.stage(staging, ".nii.gz" if compress else ".nii")
 
     def stage(self, staging: Path, suffix: str = ".nii.gz") -> None:
         """Put the result's files into the writer's staging folder. For CICTM's own use."""
         images = result_folder.images_of(self.report)
-        texts = {result_folder.REPORT: as_json(self.report)}
+        affine = itk.affine_text(self.transforms.forward.affine)
+        texts = {result_folder.REPORT: as_json(self.report), result_folder.AFFINE: affine}
         with thread_owner.limited_to(self._threads):
             writes = [partial(self._write, name, staging / f"{name}{suffix}") for name in images]
             in_turn = self.outputs.voxels_to_make() > _MOST_VOXELS_AT_ONCE
             thread_owner.in_parallel(*writes, at_most=1 if in_turn else None)
             if result_folder.has_page(self.report):
                 texts[result_folder.PAGE] = self.outputs.page(self.report)
-        itk.write_affine(self._transforms.forward.affine, staging / result_folder.AFFINE)
         stage(staging, texts)
 
     def _write(self, name: str, path: Path) -> None:
@@ -144,59 +155,113 @@ def _pixel_type(name: str) -> type:
     return np.uint8 if name.endswith("_mask") else np.float32
 
 
-@dataclass(frozen=True)
-class _Saved:
-    """Read at once, since the folder may be written again later."""
+@dataclass
+class SavedResult:
+    """The `Outputs` and the two transforms of a saved result. What is not in memory is read from `folder` on demand."""
 
-    images: dict[str, Volume]
-    content: dict[str, Any]
-    html: str
+    content: RegistrationReport
+    folder: Path | None = None
+    images: dict[str, Volume] = field(default_factory=dict)
+    html: str | None = None
+
+    @cached_property
+    def forward(self) -> Transform:
+        """The transform of fixed points to moving points (LPS mm)."""
+        with self._reading() as folder:
+            return Transform.from_displacement(itk.read_affine(folder / result_folder.AFFINE), self.image("forward"))
+
+    @cached_property
+    def inverse(self) -> Transform:
+        """The transform of moving points to fixed points (LPS mm)."""
+        with self._reading() as folder:
+            affine = np.linalg.inv(itk.read_affine(folder / result_folder.AFFINE))
+            return Transform.from_displacement(affine, self.image("inverse"))
 
     def image(self, name: str) -> Volume:
-        return self.images[name]
+        """One of `result_folder.images_of`, as its file holds it."""
+        if name in self.images:
+            return self.images[name]
+        with self._reading() as folder:
+            result_folder.require_images(folder, self.content, [name])
+            volume = nifti.read_volume(folder / f"{name}{result_folder.suffix_in(folder)}")
+            channels = 3 if name in result_folder.FIELDS else 1
+            if len(volume.data) != channels or not np.isfinite(volume.grid.inverse).all():
+                raise ValueError
+            return volume
 
     def voxels_to_make(self) -> int:
+        """0, since the displacement fields were made before they were saved."""
         return 0
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> RegistrationReport:
+        """The content of report.json."""
         return self.content
 
-    def page(self, report: dict[str, Any]) -> str:
-        return self.html
+    def page(self, report: RegistrationReport) -> str:
+        """The content of report.html."""
+        if self.html is not None:
+            return self.html
+        with self._reading() as folder:
+            return (folder / result_folder.PAGE).read_text(encoding="utf-8")
+
+    @contextmanager
+    def _reading(self) -> Iterator[Path]:
+        assert self.folder
+        try:
+            yield self.folder
+        except InputError:
+            raise
+        except (OSError, ValueError):
+            raise _damaged(self.folder) from None
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"The result in {str(folder)!r} has missing or damaged files.")
+
+
+def _read_report(folder: Path) -> RegistrationReport:
+    report = result_folder.readable_report(folder)
+    if report["verdict"] not in get_args(Verdict) or not isinstance(report.get("reasons"), list):
+        raise _damaged(folder)
+    return cast(RegistrationReport, report)
+
+
+def load_lazily(folder: Path) -> Registration:
+    """The result in a folder, of which each file is read only when it is needed. The folder must not change."""
+    saved = SavedResult(_read_report(folder), folder)
+    names = result_folder.file_names(saved.content, result_folder.suffix_in(folder))
+    return Registration(saved, saved, inputs=[folder / name for name in names])
 
 
 def load(folder: str | os.PathLike[str]) -> Registration:
-    """The result that `Registration.save` or `cictm register` wrote to a folder."""
+    """The result that `Registration.save` or `cictm register` wrote to a folder.
+
+    All of it is read at once, so the folder may be written again afterwards.
+    """
     folder = as_path(folder)
-    report = result_folder.readable_report(folder)
+    report = _read_report(folder)
     result_folder.require_images(folder, report, result_folder.IMAGES)
-    suffix = result_folder.suffix_in(folder)
-    try:
-        images = {name: read_volume(folder / f"{name}{suffix}") for name in result_folder.images_of(report)}
-        affine = itk.read_affine(folder / result_folder.AFFINE)
-        page = (folder / result_folder.PAGE).read_text(encoding="utf-8") if result_folder.has_page(report) else ""
-    except (OSError, ValueError):
-        raise InputError(f"The result in {str(folder)!r} has missing or damaged files.") from None
-    transforms = TransformPair(
-        Transform.from_displacement(affine, images["forward"]),
-        Transform.from_displacement(np.linalg.inv(affine), images["inverse"]),
-    )
-    return Registration(transforms, _Saved(images, report, page))
+    saved = SavedResult(report, folder)
+    saved.images = {name: saved.image(name) for name in result_folder.images_of(report)}
+    saved.html = saved.page(report) if result_folder.has_page(report) else ""
+    return Registration(TransformPair(saved.forward, saved.inverse), saved)
 
 
-def restore(transforms: TransformPair, images: dict[str, Volume], report: dict[str, Any], page: str) -> Registration:
-    """A whole result again, from its transforms, its report and page, and all its images but fields and maps."""
-    forward, fixed = transforms.forward, images["warped"].grid
+def restore(
+    transforms: TransformPair, images: dict[str, Volume], report: RegistrationReport, page: str
+) -> Registration:
+    """A complete result, rebuilt from its transforms, its report and page, and all its images but fields and maps."""
+    fixed = images["warped"].grid
 
     def saved_field(transform: Transform, scan: Grid) -> Volume:
-        """On the lattice on which it was tested for folds, even if the scan's slices are now in another order."""
+        """The displacements on the lattice that was tested for folds, even if the scan's slices were reordered."""
         lattice = transform.residual.grid if transform.residual.data.any() else scan.field_grid()
         return transform.displacement_on(lattice.covering(scan.corners, FIELD_MARGIN_MM))
 
-    makers = {
-        "forward": lambda: saved_field(forward, fixed),
-        "inverse": lambda: saved_field(transforms.inverse, images["moving_mask"].grid),
-        "log_jacobian": lambda: maps.log_jacobian(forward.residual.jacobians()).resample(fixed),
-        "displacement": lambda: maps.lengths(forward.residual).resample(fixed),
+    derived = {
+        "forward": saved_field(transforms.forward, fixed),
+        "inverse": saved_field(transforms.inverse, images["moving_mask"].grid),
+        "log_jacobian": maps.log_jacobian(transforms.forward.residual.jacobians()).resample(fixed),
+        "displacement": maps.lengths(transforms.forward.residual).resample(fixed),
     }
-    return Registration(transforms, _Saved(images | {name: make() for name, make in makers.items()}, report, page))
+    return Registration(transforms, SavedResult(report, images=images | derived, html=page))

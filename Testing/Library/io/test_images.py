@@ -18,8 +18,8 @@ from cictm import InputError
 from cictm.__main__ import app
 from cictm.geometry.affines import RAS_TO_LPS, affine
 from cictm.io import itk, keep_form
-from cictm.io.fields import read_mapping
 from cictm.io.images import read_image, read_voxels
+from cictm.io.transforms import read_transform
 
 SCAN = sitk.Round(
     synthetic.moved(sitk.Transform(), synthetic.oblique_grid((2.0, 3.0, 4.0), (10, 20, 30), (60, 75, 80)))
@@ -261,8 +261,8 @@ def test_ants_images_are_read_as_their_files(tmp_path):
     vectors = np.random.default_rng(0).normal(size=(*VOXELS.shape, 3)).astype(np.float32)
     field = ants.image_read(str(saved(synthetic.like(vectors, SCAN), tmp_path / "c.nii")))
     assert "3 values per voxel" in refusal(field)
-    np.testing.assert_array_equal(np.moveaxis(read_mapping(field).data.numpy(), 0, -1), vectors)
-    np.testing.assert_allclose(read_mapping(field).grid.matrix, GRID.matrix, atol=1e-4)
+    np.testing.assert_array_equal(np.moveaxis(read_transform(field).data.numpy(), 0, -1), vectors)
+    np.testing.assert_allclose(read_transform(field).grid.matrix, GRID.matrix, atol=1e-4)
 
 
 @pytest.mark.parametrize("given", [VOXELS, None, 3, b"a.nii", ["a.nii"]], ids=lambda given: type(given).__name__)
@@ -407,5 +407,6 @@ def test_the_command_ends_with_status_2_and_writes_nothing(tmp_path, monkeypatch
     (path := tmp_path / "a.nii").write_bytes(content)
     arguments = ["register", "--fixed", path, "--moving", "mni152", "--output", tmp_path / "result"]
     result = CliRunner().invoke(app, list(map(str, arguments)))
-    assert (result.exit_code, list(tmp_path.iterdir())) == (2, [path])
+    assert result.exit_code == 2
+    assert list(tmp_path.iterdir()) == [path]
     assert refusal(path) in result.output

@@ -10,10 +10,9 @@ import synthetic
 from cictm import InputError
 from cictm.geometry.affines import apply_affine
 from cictm.io import itk
-from cictm.io.fields import read_mapping
-from cictm.io.image_writing import read_volume
-from cictm.io.segmentations import read_segmentation
-from cictm.io.transforms import read_initial_transform
+from cictm.io.label_maps import read_layers
+from cictm.io.nifti import read_volume
+from cictm.io.transforms import read_initial_transform, read_transform
 from small_scans import POINTS, SCAN
 
 TURN, CENTRE, SHIFT, POINT = synthetic.rotation(10, 20, 30), [5, -6, 7], [1, 2, 3], [11.0, 12.0, -13.0]
@@ -65,10 +64,10 @@ def test_a_composite_of_such_classes_keeps_its_order(tmp_path):
     spline.SetParameters(coefficients)
     expected = sitk.Euler3DTransform(CENTRE, 0.1, 0.2, 0.3, SHIFT).TransformPoint(spline.TransformPoint(POINT))
     assert spline.TransformPoint(POINT) != tuple(POINT)
-    np.testing.assert_allclose(read_mapping(path).TransformPoint(POINT), expected)
+    np.testing.assert_allclose(read_transform(path).TransformPoint(POINT), expected)
 
 
-@pytest.mark.parametrize("read", [read_mapping, read_initial_transform])
+@pytest.mark.parametrize("read", [read_transform, read_initial_transform])
 @pytest.mark.parametrize(
     ("entries", "cause"),
     [
@@ -83,7 +82,7 @@ def test_a_whole_transform_that_cannot_be_used_is_not_called_damaged(tmp_path, r
         read(saved(tmp_path / "a.tfm", *entries))
 
 
-@pytest.mark.parametrize("read", [read_mapping, read_initial_transform])
+@pytest.mark.parametrize("read", [read_transform, read_initial_transform])
 def test_an_object_that_is_no_transform_is_refused_by_its_type(read):
     with pytest.raises(InputError, match="is of the type ndarray; give a path"):
         read(np.eye(4))
@@ -94,26 +93,26 @@ def test_an_object_that_is_no_transform_is_refused_by_its_type(read):
 def test_a_grid_that_its_parameters_do_not_fill_never_reaches_itk(tmp_path, monkeypatch, name, kind):
     monkeypatch.setattr(sitk, "ReadTransform", lambda *_: pytest.fail("ITK would take the memory"))
     with pytest.raises(InputError, match="cut short"):
-        read_mapping(saved(tmp_path / name, (kind, [0] * 192, [900, 900, 900, *LATTICE[3:]])))
+        read_transform(saved(tmp_path / name, (kind, [0] * 192, [900, 900, 900, *LATTICE[3:]])))
 
 
 @pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
 def test_a_field_whose_vectors_are_absent_never_reaches_itk(tmp_path, monkeypatch, name):
     sitk.WriteImage(synthetic.like(VECTORS, SCAN), path := tmp_path / name, useCompression=True)
-    np.testing.assert_array_equal(np.moveaxis(read_mapping(path).data.numpy(), 0, -1), VECTORS)
+    np.testing.assert_array_equal(np.moveaxis(read_transform(path).data.numpy(), 0, -1), VECTORS)
     path.write_bytes(path.read_bytes().replace(b"14 12 10", b"14 12 90"))
     monkeypatch.setattr(sitk.ImageFileReader, "Execute", lambda *_: pytest.fail("ITK would take the memory"))
     with pytest.raises(InputError, match="cut short"):
-        read_mapping(path)
+        read_transform(path)
 
 
 def test_a_segmentation_whose_voxels_are_absent_never_reaches_itk(tmp_path, monkeypatch):
     sitk.WriteImage(sitk.Compose([SCAN > 0] * 2), path := tmp_path / "a.seg.nrrd", useCompression=True)
-    assert read_segmentation(path)[0].shape == (10, 12, 14, 2)
+    assert read_layers(path, "label map")[0].shape == (10, 12, 14, 2)
     path.write_bytes(path.read_bytes().replace(b"14 12 10", b"14 12 90"))
     monkeypatch.setattr(sitk.ImageFileReader, "Execute", lambda *_: pytest.fail("ITK would take the memory"))
     with pytest.raises(InputError, match="cut short"):
-        read_segmentation(path)
+        read_layers(path, "label map")
 
 
 def test_a_field_is_the_same_in_every_form_of_nifti(tmp_path):
@@ -123,7 +122,7 @@ def test_a_field_is_the_same_in_every_form_of_nifti(tmp_path):
     version_2 = nib.Nifti2Image(image.get_fdata() * [-1, -1, 1], image.affine)
     version_2.header.set_intent("displacement vector")
     nib.save(version_2, tmp_path / "two.nii.gz")
-    fields = [read_mapping(source) for source in (no_offset, tmp_path / "two.nii.gz", image, version_2)]
+    fields = [read_transform(source) for source in (no_offset, tmp_path / "two.nii.gz", image, version_2)]
     for field in (*fields, read_volume(no_offset)):
         np.testing.assert_array_equal(np.moveaxis(field.data.numpy(), 0, -1), VECTORS)
         np.testing.assert_allclose(field.grid.matrix, itk.grid_of(SCAN).matrix, atol=1e-4)

@@ -58,7 +58,7 @@ def test_a_results_images_keep_the_codes_of_their_own_scan(tmp_path):
     cictm.load(tmp_path / "result").save(tmp_path / "again")
     for folder in (tmp_path / "result", tmp_path / "again"):
         found = {path.name.partition(".")[0]: codes_in(path) for path in folder.glob("*.nii.gz")}
-        assert (found.pop("inverse"), found.pop("moving_mask")) == ((3, 3), (3, 3))
+        assert found.pop("inverse") == found.pop("moving_mask") == (3, 3)
         assert set(found.values()) == {(4, 4)}
     cictm.apply(tmp_path / "again", scans[1], tmp_path / "applied.nii")
     assert codes_in(tmp_path / "applied.nii") == (4, 4)

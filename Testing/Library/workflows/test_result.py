@@ -1,6 +1,7 @@
 """The saved files, read with SimpleITK alone, and loading them back."""
 
 import json
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -9,6 +10,7 @@ import SimpleITK as sitk
 
 import cictm
 import synthetic
+from interrupting import content
 from synthetic import brain_points, distances, through
 
 array = sitk.GetArrayFromImage
@@ -71,6 +73,14 @@ def test_a_saved_result_loads_back_and_saves_again(a_result, a_result_folder, tm
         cictm.load(tmp_path)
 
 
+def test_a_loaded_result_no_longer_needs_its_folder(a_result_folder, tmp_path):
+    folder = shutil.copytree(a_result_folder, tmp_path / "result")
+    loaded = cictm.load(folder)
+    shutil.rmtree(folder)
+    loaded.save(folder)
+    assert content(folder) == content(a_result_folder)
+
+
 def test_the_methods_paragraph_says_what_ran_and_only_that(a_pair, a_result):
     rigid, refined = cictm.register(a_pair.fixed, a_pair.moving, "rigid").report["methods"], a_result.report["methods"]
     for words in ("Swin-UNet", "differ from the paper (spacing in mm 2 instead of 1;", "refined by", "inferred"):
@@ -87,7 +97,9 @@ def test_nothing_from_headers_or_file_names_reaches_the_result(a_pair, tmp_path)
     scan.header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"Surname"))
     nib.save(scan, path := tmp_path / "Surname.nii")
     cictm.register(path, path, "rigid").save(tmp_path / "result", compress=False)
-    assert [b"Surname" in file.read_bytes() for file in (tmp_path / "result").iterdir()] == [False] * 12
+    files = list((tmp_path / "result").iterdir())
+    assert {"report.json", "report.html", "warped.nii"} <= {file.name for file in files}
+    assert [file.name for file in files if b"Surname" in file.read_bytes()] == []
 
 
 def test_a_sheared_scan_gives_files_that_simpleitk_reads(a_pair, tmp_path):

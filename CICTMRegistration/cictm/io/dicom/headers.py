@@ -39,7 +39,7 @@ _ONE_FILE_AT_A_TIME = threading.Lock()  # warning filters belong to the whole pr
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """One file. `series`, `instance` and `modality` are text from the header, and must not be shown."""
+    """What one DICOM file says. `series`, `instance` and `modality` are text from the header, and must not be shown."""
 
     path: Path
     series: str
@@ -69,7 +69,7 @@ class Frame:
 
 
 class DamagedFileError(InputError):
-    """`series` is empty if the damage hides it."""
+    """The refusal of a damaged DICOM file. `series` is its series' UID, or empty if the damage hides that."""
 
     def __init__(self, path: Path, series: str = "") -> None:
         super().__init__(f"cannot be read: the DICOM file {str(path)!r} is damaged or cut short; replace it")
@@ -118,11 +118,12 @@ def opened(path: Path, *, pixels: bool) -> Iterator[tuple[pydicom.Dataset, bool]
 
 @contextmanager
 def _pydicom_silenced() -> Iterator[None]:
-    """pydicom quotes values that it dislikes, in warnings and in its log."""
+    """Silence pydicom's warnings and its log, in which it quotes values that it dislikes."""
     logger = logging.getLogger("pydicom")
     with _ONE_FILE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        was_disabled, logger.disabled = logger.disabled, True
+        was_disabled = logger.disabled
+        logger.disabled = True
         try:
             yield
         finally:
@@ -174,8 +175,9 @@ def _frames_in(path: Path) -> list[Frame]:
                 raise EOFError
             return []
         count = int(dataset.get("NumberOfFrames") or 1)
-        each, shared = dataset.get("PerFrameFunctionalGroupsSequence"), dataset.get("SharedFunctionalGroupsSequence")
-        if not 1 <= count <= _MOST_FRAMES or (each and len(each) != count):
+        per_frame = dataset.get("PerFrameFunctionalGroupsSequence")
+        shared = dataset.get("SharedFunctionalGroupsSequence")
+        if not 1 <= count <= _MOST_FRAMES or (per_frame and len(per_frame) != count):
             raise ValueError
         if count > 1:
             dataset.pop("ImagePositionPatient", None)  # it could place only one of them
@@ -192,7 +194,7 @@ def _frames_in(path: Path) -> list[Frame]:
             stands_alone=count > 1 and "ConcatenationUID" not in dataset,
         )
         return [
-            _frame(header, index, dataset, [*([each[index]] if each else []), *(shared or [])])
+            _frame(header, index, dataset, [*([per_frame[index]] if per_frame else []), *(shared or [])])
             for index in range(count)
         ]
 
@@ -208,9 +210,9 @@ def pixel_type(dataset: pydicom.Dataset) -> np.dtype | None:
 
 def _frame(header: Header, index: int, dataset: pydicom.Dataset, groups: list[pydicom.Dataset]) -> Frame:
     def value(macro: str, keyword: str) -> Any:
-        """The frame's own, or else the one that frames share, or else the file's."""
-        places = [*(item for group in groups for item in group.get(macro) or []), dataset]
-        return next((found for place in places if (found := place.get(keyword)) not in (None, "")), None)
+        """An element's value: the frame's own, or else the one that frames share, or else the file's."""
+        datasets = [*(item for group in groups for item in group.get(macro) or []), dataset]
+        return next((found for source in datasets if (found := source.get(keyword)) not in (None, "")), None)
 
     def numbers(macro: str, keyword: str, *shape: int) -> np.ndarray | None:
         return None if (found := value(macro, keyword)) is None else np.array(found, float).reshape(shape)

@@ -40,7 +40,7 @@ _DECODABLE = (
 )
 
 
-def stored(stack: Stack) -> LazyImage:
+def decode(stack: Stack) -> LazyImage:
     """The slices of a stack's grid, with each frame's own rescaling applied."""
     frames, grid, z_indices = stack
     headers = {frame.header for frame in frames}
@@ -60,7 +60,8 @@ def stored(stack: Stack) -> LazyImage:
                 plane = values[frame.index]
                 if unused_bits:  # they may hold an overlay, or lack the sign
                     plane = (plane << unused_bits) >> unused_bits
-                yield plane.astype(np.float64) * frame.rescale[0] + frame.rescale[1] if rescaled else plane
+                slope, intercept = frame.rescale
+                yield plane.astype(np.float64) * slope + intercept if rescaled else plane
 
     if z_indices is not None:
         return LazyImage(grid, rescaled_type(dtype), _resampled(slices(), z_indices, grid))
@@ -85,7 +86,8 @@ def _resampled(planes: Iterator[np.ndarray], z_indices: np.ndarray, grid: Grid) 
 def _values(header: Header) -> tuple[np.ndarray, int]:
     """A file's [frame, y, x] array as stored, and how many of each value's high bits are not part of it."""
     with opened(header.path, pixels=True) as (dataset, _):
-        dtype, syntax = np.dtype(header.dtype), dataset.file_meta.TransferSyntaxUID
+        dtype = np.dtype(header.dtype)
+        syntax = dataset.file_meta.TransferSyntaxUID
         shape = (int(dataset.get("NumberOfFrames") or 1), *header.shape)
         if syntax not in (*UNCOMPRESSED, DEFLATED):
             values = _decompressed(dataset, shape[0]).astype(dtype, copy=False).reshape(shape)
@@ -120,7 +122,7 @@ def _check_width(values: np.ndarray, present: int) -> None:
 
 
 def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
-    """[frame, y, x]. ITK gets a file with nothing but the pixels, so it can neither quote nor rescale anything."""
+    """Compressed pixels as [frame, y, x]. ITK gets them without the header, so it can neither quote nor rescale."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in _DECODABLE:
         raise InputError(
@@ -131,11 +133,15 @@ def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
     bare = pydicom.Dataset()
     for keyword in ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"):
         bare[keyword] = dataset[keyword]
-    bare.SamplesPerPixel, bare.PhotometricInterpretation, bare.NumberOfFrames = 1, "MONOCHROME2", count
-    bare.SOPClassUID, bare.SOPInstanceUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "1.2"
+    bare.SamplesPerPixel = 1
+    bare.PhotometricInterpretation = "MONOCHROME2"
+    bare.NumberOfFrames = count
+    bare.SOPClassUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+    bare.SOPInstanceUID = "1.2"
     bare.file_meta = FileMetaDataset()
     bare.file_meta.TransferSyntaxUID = syntax
-    bare.is_little_endian, bare.is_implicit_VR = True, False
+    bare.is_little_endian = True
+    bare.is_implicit_VR = False
     try:
         with plain_folder() as folder:
             bare.save_as(folder / "pixels.dcm", write_like_original=False)
@@ -145,7 +151,7 @@ def _decompressed(dataset: pydicom.Dataset, count: int) -> np.ndarray:
 
 
 def _check_fragments(content: bytes) -> None:
-    """Their lengths must add up, because ITK takes as much memory as each claims."""
+    """Refuse compressed fragments whose lengths do not add up, because ITK takes as much memory as each claims."""
     end = 0
     while end < len(content):
         tag, length = struct.unpack_from("<4sI", content, end)

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from cictm.errors import InputError
-from cictm.io.dicom import may_be
+from cictm.io.dicom import may_be, pixels
 from cictm.io.dicom.headers import DamagedFileError, Frame, frames_in
-from cictm.io.dicom.stack import is_mosaic, parallel
+from cictm.io.dicom.stack import arrange, is_mosaic, parallel
+from cictm.io.lazy_image import LazyImage
 from cictm.io.limits import FEWEST_SLICES
 
 _MOST_LISTED = 40
@@ -19,7 +20,12 @@ _MOST_IN_A_LOCALISER = 30
 _MODALITIES = ("MR", "CT", "PT")
 
 
-def only_one_in(folder: Path) -> list[Frame]:
+def read(path: Path) -> LazyImage:
+    """The one 3D series in a folder and below it, or the series that a file belongs to, in LPS mm."""
+    return pixels.decode(arrange(_only_series_in(path) if path.is_dir() else _series_of_file(path)))
+
+
+def _only_series_in(folder: Path) -> list[Frame]:
     """The frames of the only series, in a folder or below it, that could be the scan which the user means.
 
     A series counts even if it will be refused: passing over a broken T1 would register the FLAIR beside it.
@@ -40,7 +46,7 @@ def only_one_in(folder: Path) -> list[Frame]:
     )
 
 
-def around(path: Path) -> list[Frame]:
+def _series_of_file(path: Path) -> list[Frame]:
     """The frames of the series that a file belongs to, from the files beside it."""
     frames = frames_in(path)
     if not frames:
@@ -64,7 +70,7 @@ def _is_dicom(path: Path) -> bool:
 
 
 def _series(frames: list[Frame]) -> list[list[Frame]]:
-    """Apart by series, and within one by multi-frame file, echo and image type."""
+    """The frames grouped by series, and within one by multi-frame file, echo and image type."""
 
     def identity(frame: Frame) -> Hashable:
         header = frame.header
@@ -85,22 +91,24 @@ def _grouped(frames: Iterable[Frame], key: Callable[[Frame], Hashable]) -> list[
     return list(groups.values())
 
 
-def _place(frame: Frame) -> Hashable:
+def _rounded_position(frame: Frame) -> Hashable:
     return None if frame.position is None else tuple(frame.position.round(2))
 
 
 def _without_copies(frames: list[Frame]) -> list[Frame]:
-    """Only a file with the very same bytes is a copy; anonymisers have given one UID to many."""
+    """The frames without those of byte-identical files. A UID is not enough: anonymisers give one to many."""
     return [
         frame
-        for first, *others in _grouped(frames, lambda frame: (frame.header.instance, frame.index, _place(frame)))
+        for first, *others in _grouped(
+            frames, lambda frame: (frame.header.instance, frame.index, _rounded_position(frame))
+        )
         for frame in (first, *others)
         if frame is first or not filecmp.cmp(first.header.path, frame.header.path, shallow=False)
     ]
 
 
 def _apart_from_reference(frames: list[Frame]) -> list[list[Frame]]:
-    """Scanners add to a reformatted series one picture, in another plane, that shows where its slices lie."""
+    """A series, apart from any one picture in another plane, which scanners add to show where its slices lie."""
     if len(frames) > FEWEST_SLICES and not frames[0].header.stands_alone:
         for usual in frames[:2]:
             odd = [frame for frame in frames if not parallel(frame, usual, tolerance=0.5)]
@@ -110,15 +118,15 @@ def _apart_from_reference(frames: list[Frame]) -> list[list[Frame]]:
 
 
 def _by_contrast(frames: list[Frame]) -> list[list[Frame]]:
-    """Echoes, or magnitude and phase, that share their places. Those in one file cannot be chosen by naming a file."""
+    """The frames grouped by echo and image type, if positions repeat. Of a multi-frame file, only the magnitude."""
     if any(frame.index for frame in frames):
         return [_magnitude_only(frames)]
-    repeated = len(_grouped(frames, _place)) < len(frames)
+    repeated = len(_grouped(frames, _rounded_position)) < len(frames)
     return _grouped(frames, lambda frame: (frame.echo_ms, frame.kind, frame.component)) if repeated else [frames]
 
 
 def _magnitude_only(frames: list[Frame]) -> list[Frame]:
-    """Without the phase, real and imaginary frames that accompany a magnitude image."""
+    """The frames without the phase, real and imaginary frames that accompany a magnitude image."""
     return [frame for frame in frames if frame.component == "MAGNITUDE"] or frames
 
 
@@ -143,14 +151,15 @@ def _listing(found: list[list[Frame]], folder: Path) -> str:
 
 
 def _described(frames: list[Frame], folder: Path) -> str:
-    """In numbers and words of our own."""
-    first, header = frames[0], frames[0].header
+    """A series' entry in a message, in numbers and CICTM's own words, with no text from its header."""
+    first = frames[0]
+    header = first.header
     plane = ""
     if first.axes is not None:
         plane = ("sagittal ", "coronal ", "axial ")[np.abs(np.cross(*first.axes)).argmax()]
     facts = [
         header.modality if header.modality in _MODALITIES else "",
-        f"{len(frames)} {plane}image{'s' * (len(frames) > 1)} of {header.shape[1]} x {header.shape[0]}",
+        f"{len(frames)} {plane}{'images' if len(frames) > 1 else 'image'} of {header.shape[1]} x {header.shape[0]}",
         f"TE {first.echo_ms:g} ms" if first.echo_ms else "",
         "derived" if "DERIVED" in first.kind else "",
         "" if first.component == "MAGNITUDE" else first.component.lower(),

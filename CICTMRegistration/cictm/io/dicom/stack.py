@@ -13,7 +13,7 @@ from cictm.io.dicom.headers import Frame
 
 _ROUNDING = 1e-3  # of direction cosines and relative pixel sizes, which headers hold as short text
 _ROUNDING_MM = 0.2
-_SAME_PLACE_MM = 0.01
+_SAME_POSITION_MM = 0.01
 _SLAB_GAPS = 3  # this many wide gaps in a row are a slab with a spacing of its own, as in a head CT
 _ROOM_FOR_A_SLICE = 1.75  # a missing slice doubles a gap, less rounding
 _WIDEST_UNEVEN_GAP_MM = 12  # the thickest slices are 10 mm
@@ -21,7 +21,7 @@ _MOST_UPSAMPLING = 4
 
 
 class Stack(NamedTuple):
-    """`frames` are in the order of the z of `grid` (LPS mm), which is sheared if the gantry was tilted.
+    """A series' `frames` in the order of the z of its `grid` (LPS mm), which is sheared if the gantry was tilted.
 
     `z_indices` are where unevenly spaced frames lie along that z, in voxels. They are None if each frame is one slice.
     """
@@ -37,7 +37,7 @@ def is_mosaic(frame: Frame) -> bool:
 
 
 def parallel(one: Frame, other: Frame, tolerance: float = _ROUNDING) -> bool:
-    """Whether both have axes, and those are the same."""
+    """Whether two frames have axes, and the same ones."""
     return one.axes is not None and other.axes is not None and np.abs(one.axes - other.axes).max() <= tolerance
 
 
@@ -75,15 +75,15 @@ def arrange(frames: list[Frame]) -> Stack:
     axes = first.axes / np.linalg.norm(first.axes, axis=1, keepdims=True)
     steps = np.column_stack([*(axes * first.spacing[:, None]), (positions[-1] - positions[0]) / (depth - 1)])
     grid = limits.checked_grid(size, affine(steps, target=positions[0]))
-    if np.abs(grid.corners - grid.without_shear().corners).max() < _SAME_PLACE_MM:  # rounding, not tilt
+    if np.abs(grid.corners - grid.without_shear().corners).max() < _SAME_POSITION_MM:  # rounding, not tilt
         grid = grid.without_shear()
     return Stack(frames, grid, z_indices)
 
 
 def _uneven_z_indices(frames: list[Frame], positions: np.ndarray, heights: np.ndarray) -> np.ndarray | None:
-    """See `Stack`. The frames are in order, at [n, 3] `positions` in LPS mm and `heights` mm along their normal."""
+    """`Stack.z_indices` for ordered frames at [n, 3] `positions` (LPS mm), and `heights` mm along their normal."""
     gaps = np.diff(heights)
-    if repeats := np.count_nonzero(gaps < _SAME_PLACE_MM):
+    if repeats := np.count_nonzero(gaps < _SAME_POSITION_MM):
         raise InputError(
             f"has {len(positions)} slices in {len(positions) - repeats} places (several time points or echoes, or "
             "slices exported twice); export the one volume to register"

@@ -1,152 +1,64 @@
-"""One direction through a result, which reads from its folder only what is asked for."""
-
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+"""A registration's result as a mapping from a source scan to a target scan, in either direction."""
 
 import numpy as np
-from scipy import ndimage
 
-from cictm.errors import InputError
+from cictm import resources
 from cictm.geometry.affines import apply_affine
-from cictm.geometry.grid import Grid
 from cictm.geometry.transform import Transform
-from cictm.io import itk, result_folder
-from cictm.io.image_writing import read_volume, written_grid
-from cictm.io.images import read_voxels
-from cictm.io.input_space import ScanMask
-from cictm.io.paths import as_path
+from cictm.io.images import read_grid
+from cictm.io.input_space import SAME, ScanMask, grid_relation
 from cictm.workflows.result import Registration
 
-_LANDING_ROUNDS = 12
-
-
-class _Result(Protocol):
-    """A `role` is fixed or moving. Everything is in LPS mm."""
-
-    report: dict[str, Any]
-    files: list[Path]
-
-    def transform_from(self, role: str) -> Transform:
-        """Takes points of that scan to the other."""
-
-    def grid(self, role: str) -> Grid:
-        """That scan's grid, without shear."""
-
-    def mask(self, role: str) -> np.ndarray:
-        """[z, y, x] on that grid: non-zero where the scan was registered."""
-
-
-class _InMemory:
-    def __init__(self, registration: Registration) -> None:
-        self._registration, self.report, self.files = registration, registration.report, list(registration._inputs)
-        self._masks = {role: registration.outputs.image(f"{role}_mask") for role in ("fixed", "moving")}
-
-    def transform_from(self, role: str) -> Transform:
-        forward, inverse = self._registration._transforms
-        return forward if role == "fixed" else inverse
-
-    def grid(self, role: str) -> Grid:
-        return self._masks[role].grid
-
-    def mask(self, role: str) -> np.ndarray:
-        return self._masks[role].array
-
-
-class _OnDisk:
-    def __init__(self, folder: Path) -> None:
-        report = result_folder.readable_report(folder)
-        self._folder, self._suffix, self.report = folder, result_folder.suffix_in(folder), report
-        self.files = [*map(self._path, result_folder.images_of(report)), folder / result_folder.REPORT]
-        with self._reading():
-            reasons = report.get("reasons")
-            if report["verdict"] not in ("pass", "check", "fail") or not isinstance(reasons, list):
-                raise ValueError
-
-    def transform_from(self, role: str) -> Transform:
-        name = "forward" if role == "fixed" else "inverse"
-        result_folder.require_images(self._folder, self.report, [name])
-        with self._reading():
-            affine = itk.read_affine(self._folder / result_folder.AFFINE)
-            affine = affine if role == "fixed" else np.linalg.inv(affine)
-            field = read_volume(self._path(name))
-            if len(field.data) != 3 or not np.isfinite(affine).all():
-                raise ValueError
-            return Transform.from_displacement(affine, field)
-
-    def grid(self, role: str) -> Grid:
-        with self._reading():
-            return written_grid(self._path(f"{role}_mask"))
-
-    def mask(self, role: str) -> np.ndarray:
-        with self._reading():
-            return read_voxels(self._path(f"{role}_mask"), "mask")[0]
-
-    def _path(self, name: str) -> Path:
-        return self._folder / f"{name}{self._suffix}"
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError):
-            raise InputError(f"The result in {str(self._folder)!r} has missing or damaged files.") from None
+_INVERSION_ITERATIONS = 12
 
 
 class DirectedResult:
-    """From the `source` scan (moving, or with `inverse` fixed) to the `target` scan. Points are [n, 3] in LPS mm."""
+    """A result that maps its `source` scan (moving, or with `inverse` fixed) to its `target` scan.
 
-    def __init__(self, registration: Registration | str | os.PathLike[str], *, inverse: bool) -> None:
-        self.result: _Result = (
-            _InMemory(registration) if isinstance(registration, Registration) else _OnDisk(as_path(registration))
-        )
-        self.source, self.target = ("fixed", "moving") if inverse else ("moving", "fixed")
-        self.source_grid, self.target_grid = self.result.grid(self.source), self.result.grid(self.target)
+    `source_brain` and `target_brain` are the regions that were registered. Points are [n, 3] in LPS mm.
+    """
 
-    @cached_property
-    def pulling(self) -> Transform:
-        """Takes target points to source points, which is the transform that resamples an image."""
-        return self.result.transform_from(self.target)
+    def __init__(self, registration: Registration, *, inverse: bool) -> None:
+        self._transforms = registration.transforms
+        self._is_inverse = inverse
+        self.source = "fixed" if inverse else "moving"
+        self.target = "moving" if inverse else "fixed"
+        source_mask = registration.outputs.image(f"{self.source}_mask")
+        target_mask = registration.outputs.image(f"{self.target}_mask")
+        self.source_grid = source_mask.grid
+        self.target_grid = target_mask.grid
+        self.source_brain = ScanMask(source_mask.array > 0, self.source_grid.matrix)
+        self.target_brain = ScanMask(target_mask.array > 0, self.target_grid.matrix)
 
-    def onwards(self, points: np.ndarray) -> np.ndarray:
-        """Where source points lie in the target scan. This needs the other field."""
-        return _through(self.result.transform_from(self.source), points)
+    @property
+    def resampling_transform(self) -> Transform:
+        """The transform of target points to source points, which resamples a source image onto the target grid."""
+        return self._transforms.inverse if self._is_inverse else self._transforms.forward
 
-    def roughly_onwards(self, points: np.ndarray) -> np.ndarray:
-        """The same from `pulling` alone, closely enough to tell what is cut off from an image."""
-        undo = np.linalg.inv(self.pulling.affine)
+    def transform_points(self, points: np.ndarray) -> np.ndarray:
+        """Where source points lie in the target scan. This needs the field that resampling does not."""
+        transform = self._transforms.forward if self._is_inverse else self._transforms.inverse
+        return transform.transform_points(points)
+
+    def approximate_inverse(self, points: np.ndarray) -> np.ndarray:
+        """Roughly where source points lie in the target scan, by fixed-point inversion of `resampling_transform`."""
+        undo = np.linalg.inv(self.resampling_transform.affine)
         found = apply_affine(undo, points)
-        for _ in range(_LANDING_ROUNDS):  # half steps also settle where the warp stretches threefold
-            found += 0.5 * (points - self.backwards(found)) @ undo[:3, :3].T
+        for _ in range(_INVERSION_ITERATIONS):  # half steps also settle where the warp stretches threefold
+            found += 0.5 * (points - self.resampling_transform.transform_points(found)) @ undo[:3, :3].T
         return found
 
-    def backwards(self, points: np.ndarray) -> np.ndarray:
-        """Where target points lie in the source scan."""
-        return _through(self.pulling, points)
+    @property
+    def leads_into_mni(self) -> bool:
+        """Whether the target scan has the grid of the bundled template, and the source scan does not."""
+        template = read_grid(resources.TEMPLATE, "template")
+        return grid_relation(self.target_grid, template) == SAME and grid_relation(self.source_grid, template) != SAME
 
-    @cached_property
-    def source_brain(self) -> ScanMask:
-        """What was registered of the source scan."""
-        return ScanMask(self.result.mask(self.source), self.source_grid.matrix)
-
-    @cached_property
-    def target_brain(self) -> ScanMask:
-        """What was registered of the target scan."""
-        return ScanMask(self.result.mask(self.target), self.target_grid.matrix)
-
-
-def within(grid: Grid, points: np.ndarray) -> np.ndarray:
-    """Which of [n, 3] points in LPS mm lie in a voxel of a grid."""
-    indices = np.floor(apply_affine(grid.inverse, points) + 0.5)
-    return np.asarray(((indices >= 0) & (indices < grid.size)).all(axis=1))
-
-
-def _through(transform: Transform, points: np.ndarray) -> np.ndarray:
-    """Where a transform takes [n, 3] points, in LPS mm."""
-    field = transform.residual
-    indices = apply_affine(field.grid.inverse, points).T[::-1]
-    steps = [ndimage.map_coordinates(part, indices, order=1, mode="nearest") for part in field.data.numpy()]
-    return apply_affine(transform.affine, points + np.column_stack(steps) * within(field.grid, points)[:, None])
+    @property
+    def wrong_direction_notice(self) -> str:
+        """The notice for an input that lies on the target scan already, such as an MNI atlas sent into MNI space."""
+        remedy = "leave out --inverse" if self._is_inverse else "add --inverse"
+        return (
+            f"This is probably the wrong direction: the input seems to lie on the {self.target} scan already. "
+            f"To carry it in the other direction, {remedy}."
+        )

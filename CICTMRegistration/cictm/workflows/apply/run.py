@@ -1,33 +1,33 @@
-"""`cictm.apply`: telling what the input is, carrying it across, and writing it."""
+"""`cictm.apply`: applying a registration's transform to an image, a label map or points, and writing the output."""
 
 import os
 import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
 
 from cictm.errors import InputError
 from cictm.geometry.grid import Grid
-from cictm.io import itk, markups, point_frames, points, result_folder, segmentations
+from cictm.io import itk, markups, point_frames, points, result_folder
 from cictm.io.atomic import atomic_write, check_output
 from cictm.io.image_writing import IMAGE_SUFFIXES, write_image
-from cictm.io.images import Source, path_of, read_voxels
+from cictm.io.images import Source, path_of
 from cictm.io.in_memory import is_image
+from cictm.io.label_maps import read_layers, segment_fields
 from cictm.io.paths import as_path
+from cictm.qc.schema import Verdict
 from cictm.runtime import threads as thread_owner
-from cictm.workflows.apply import direction
-from cictm.workflows.apply.directed_result import DirectedResult, within
+from cictm.workflows.apply.directed_result import DirectedResult
 from cictm.workflows.apply.resampling import resample_image
-from cictm.workflows.result import Registration
+from cictm.workflows.result import Registration, load_lazily
 
-Carriable: TypeAlias = Source | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+ApplyInput: TypeAlias = Source | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 
 # What an input's name ends in, which its output's must end in too. Any other input is an image.
 _POINT_SUFFIXES = (points.TABLE_SUFFIXES, (".json",), (".fcsv",))
@@ -35,14 +35,14 @@ _POINT_SUFFIXES = (points.TABLE_SUFFIXES, (".json",), (".fcsv",))
 
 @dataclass(frozen=True)
 class Applied:
-    """An `image` or `points`, now on the `onto` scan: fixed or moving.
+    """What `cictm.apply` returns: an `image` or `points`, now on the `onto` scan, which is fixed or moving.
 
     `points` are [n, 3] in mm: LPS, whatever a file's frame, or the `frame` of an array that was given.
     `verdict` and `reasons` are the registration's. `notices` say what the user should know about this input.
     """
 
     onto: str
-    verdict: str
+    verdict: Verdict
     reasons: list[str]
     notices: list[str]
     points: np.ndarray | None = None
@@ -50,13 +50,13 @@ class Applied:
 
     @cached_property
     def image(self) -> sitk.Image | None:
-        """On that scan's grid: float32, or labels in their own type, with a component for each layer of segments."""
+        """The resampled image: float32, or labels in their own type, with a component for each layer of segments."""
         return None if self._voxels is None else itk.to_image(*self._voxels)
 
 
 def apply(
     registration: Registration | str | os.PathLike[str],
-    input: Carriable,
+    input: ApplyInput,
     output: str | os.PathLike[str] | None = None,
     *,
     labels: bool | None = None,
@@ -84,36 +84,36 @@ def apply(
             does an input that seems to belong to the other scan.
     """
     with thread_owner.limited_to(threads):
-        way = DirectedResult(registration, inverse=inverse)
+        if not isinstance(registration, Registration):
+            registration = load_lazily(as_path(registration))
+        report = registration.report
+        result = DirectedResult(registration, inverse=inverse)
         path = path_of(input)
         point_suffixes = _point_suffixes(input, path)
         _check_options(frame, fill, are_points=bool(point_suffixes))
-        target = None if output is None else as_path(output)
-        if target:
-            _check_target(target, point_suffixes or IMAGE_SUFFIXES, [*way.result.files, *filter(None, [path])])
-        report = way.result.report
-        about = way.target, report["verdict"], list(map(str, report["reasons"]))
+        output = None if output is None else as_path(output)
+        if output:
+            _check_output(output, point_suffixes or IMAGE_SUFFIXES, [*registration.inputs, *filter(None, [path])])
+        moved = resampled = None
         if point_suffixes:
             frame = frame and frame.upper()
-            moved, notices = _carry_points(_read_points(input, path, target, frame), way, target)
+            moved, notices = _apply_to_points(_read_points(input, path, output, frame), result, output)
             if frame and path is None:
                 moved *= point_frames.SIGNS[frame]
-            applied = Applied(*about, notices, points=moved)
         else:
-            voxels, notices = _carry_image(input, path, way, target, labels, fill)
-            applied = Applied(*about, notices, _voxels=(voxels, way.target_grid))
+            voxels, notices = _apply_to_image(input, result, output, labels, fill)
+            resampled = voxels, result.target_grid
     if report.get("same_person") and report.get("reshaped"):
-        applied.notices.append(
-            "The scans appear to be of one person, and this was reshaped: do not measure change on it."
-        )
-    if direction.doubt(way) in applied.notices:
-        warnings.warn(direction.doubt(way), stacklevel=2)
-    if applied.verdict == "fail":
-        warnings.warn(" ".join(["This registration failed its checks.", *applied.reasons]), stacklevel=2)
-    return applied
+        notices.append("The scans appear to be of one person, and this was reshaped: do not measure change on it.")
+    if result.wrong_direction_notice in notices:
+        warnings.warn(result.wrong_direction_notice, stacklevel=2)
+    reasons = list(map(str, report["reasons"]))
+    if report["verdict"] == "fail":
+        warnings.warn(" ".join(["This registration failed its checks.", *reasons]), stacklevel=2)
+    return Applied(result.target, report["verdict"], reasons, notices, points=moved, _voxels=resampled)
 
 
-def _point_suffixes(input: Carriable, path: Path | None) -> tuple[str, ...]:
+def _point_suffixes(input: ApplyInput, path: Path | None) -> tuple[str, ...]:
     """What the output's name may end in, if the input is points; nothing if it is an image."""
     if path is None:
         return () if is_image(input) else (".csv",)
@@ -131,71 +131,65 @@ def _check_options(frame: object, fill: object, *, are_points: bool) -> None:
         raise InputError("The option --fill is for images, and the input is points.")
 
 
-def _check_target(target: Path, suffixes: tuple[str, ...], inputs: list[Path]) -> None:
-    if not target.name.lower().endswith(suffixes):
-        raise InputError(f"For this input, the name of the output {str(target)!r} must end in {' or '.join(suffixes)}.")
-    report = result_folder.read_report(target.parent)
+def _check_output(output: Path, suffixes: tuple[str, ...], inputs: list[Path]) -> None:
+    if not output.name.lower().endswith(suffixes):
+        raise InputError(f"For this input, the name of the output {str(output)!r} must end in {' or '.join(suffixes)}.")
+    report = result_folder.read_report(output.parent)
     images = [name + end for name in result_folder.images_of(report or {}) for end in (".nii", ".nii.gz")]
-    if report and target.name.lower() in (result_folder.REPORT, *images):
-        raise InputError(f"The name {str(target)!r} belongs to the result in that folder; choose another.")
-    check_output(target, inputs)
+    if report and output.name.lower() in (result_folder.REPORT, *images):
+        raise InputError(f"The name {str(output)!r} belongs to the result in that folder; choose another.")
+    check_output(output, inputs)
 
 
-def _read_points(input: Carriable, path: Path | None, target: Path | None, frame: str | None) -> points.Points:
+def _read_points(input: ApplyInput, path: Path | None, output: Path | None, frame: str | None) -> points.Points:
     if path is None:
         return points.from_array(np.asarray(input, object), frame or "LPS")
     if path.suffix.lower() in points.TABLE_SUFFIXES:
-        given, wanted = path.suffix.lower(), (target or path).suffix.lower()
-        return points.read_table(path, None if wanted == given else {".csv": ",", ".tsv": "\t"}.get(wanted), frame)
+        suffix = (output or path).suffix.lower()
+        separator = None if suffix == path.suffix.lower() else {".csv": ",", ".tsv": "\t"}.get(suffix)
+        return points.read_table(path, separator, frame)
     return markups.read_fcsv(path, frame) if path.suffix.lower() == ".fcsv" else markups.read_json(path, frame)
 
 
-def _carry_points(given: points.Points, way: DirectedResult, target: Path | None) -> tuple[np.ndarray, list[str]]:
-    named = point_frames.in_file_name(target).frames if target else set()
+def _apply_to_points(given: points.Points, result: DirectedResult, output: Path | None) -> tuple[np.ndarray, list[str]]:
+    named = point_frames.in_file_name(output).frames if output else set()
     if not all(frame in given.frame for frame in named):
-        raise InputError(f"The points are {given.frame}, but the name {str(target)!r} says otherwise; choose another.")
-    moved, total = way.onwards(given.lps), len(given.lps)
+        raise InputError(f"The points are {given.frame}, but the name {str(output)!r} says otherwise; choose another.")
+    moved = result.transform_points(given.lps)
+    is_astray = ~result.source_grid.contains(given.lps)
     counts = {
-        f"outside the {way.source} scan; check their frame and the direction": ~within(way.source_grid, given.lps),
-        "outside the registered brain, where positions are only approximate": ~way.source_brain.holds(given.lps),
-        f"beyond the {way.target} scan once they are moved": ~within(way.target_grid, moved),
+        f"outside the {result.source} scan; check their frame and the direction": is_astray,
+        "outside the registered brain, where positions are only approximate": ~result.source_brain.holds(given.lps),
+        f"beyond the {result.target} scan once they are moved": ~result.target_grid.contains(moved),
     }
     notices = [f"The coordinates were taken as {given.frame}, and are written so."]
-    if given.in_mni and direction.leads_into_mni(way):
-        notices.insert(0, direction.doubt(way))
-    notices += [f"{where.sum()} of {total} points lie {words}." for words, where in counts.items() if where.any()]
-    if given.unplaced:
-        notices.append(f"Entries without a position were left as they are: {given.unplaced}.")
-    if target:
-        with _new_file(target) as file:
+    if given.in_mni and result.leads_into_mni:
+        notices.insert(0, result.wrong_direction_notice)
+    notices += [f"{where.sum()} of {len(moved)} points lie {words}." for words, where in counts.items() if where.any()]
+    if given.without_position:
+        notices.append(f"Entries without a position were left as they are: {given.without_position}.")
+    if output:
+        with atomic_write(output) as file:
             file.write(given.text(moved).encode())
     return moved, notices
 
 
-def _carry_image(
-    input: Source, path: Path | None, way: DirectedResult, target: Path | None, labels: bool | None, fill: float | None
+def _apply_to_image(
+    input: Source, result: DirectedResult, output: Path | None, labels: bool | None, fill: float | None
 ) -> tuple[np.ndarray, list[str]]:
-    """[z, y, x] voxels on the target grid, or [z, y, x, layer] if segments overlap."""
-    as_nrrd, segments = target is None or target.suffix.lower() == ".nrrd", dict[str, str]()
-    if path and path.name.lower().endswith(segmentations.SUFFIX):
-        (layers, grid, segments), labels = segmentations.read_segmentation(path), True
-        if layers.shape[3] > 1 and not as_nrrd:
-            raise InputError(f"The segments in {str(path)!r} overlap, so the output must be a .seg.nrrd too.")
-    else:
-        voxels, grid = read_voxels(input, "input")
-        layers = voxels[..., None]
-    carried, notices = resample_image(layers, grid, way, labels, fill)
-    carried = carried.astype(carried.dtype.newbyteorder("="), copy=False)
-    voxels = carried if carried.shape[3] > 1 else carried[..., 0]
+    """[z, y, x] voxels on the target grid, or [z, y, x, layer] if segments overlap, and the notices."""
+    as_nrrd = output is None or output.suffix.lower() == ".nrrd"
+    layers, grid, segments = read_layers(input, "input")
+    if layers.shape[3] > 1 and not as_nrrd:
+        raise InputError(f"The segments in {str(path_of(input))!r} overlap, so the output must be a .seg.nrrd too.")
+    resampled, notices = resample_image(layers, grid, result, labels if segments is None else True, fill)
+    resampled = resampled.astype(resampled.dtype.newbyteorder("="), copy=False)
+    voxels = resampled if resampled.shape[3] > 1 else resampled[..., 0]
     if segments and not as_nrrd:
         notices.append("The segments' names and colours were left out; only a .seg.nrrd holds them.")
-    if target:
-        with _new_file(target) as file:
-            fields = segmentations.header_fields(segments, way.target_grid)
-            write_image(voxels, way.target_grid, file, target.name, fields)
+    if output:
+        with atomic_write(output) as file:
+            write_image(
+                voxels, result.target_grid, file, output.name, segment_fields(segments or {}, result.target_grid)
+            )
     return voxels, notices
-
-
-def _new_file(target: Path) -> AbstractContextManager[BinaryIO]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return atomic_write(target)

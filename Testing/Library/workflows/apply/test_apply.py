@@ -66,8 +66,9 @@ def test_a_scan_is_resampled_as_by_simpleitk_from_the_few_files_needed(a_pair, a
 @pytest.mark.parametrize(("suffix", "kind"), [(".nii.gz", np.int64), (".nrrd", np.uint32), (".mha", np.uint64)])
 def test_labels_keep_their_values_and_type_even_unannounced(a_pair, a_result, tmp_path, suffix, kind):
     labels = parcels(VALUES[np.iinfo(kind).max >= VALUES].astype(kind))
-    applied = cictm.apply(a_result, labels, tmp_path / f"out{suffix}", inverse=True)
-    written, moving = sitk.ReadImage(tmp_path / f"out{suffix}"), sitk.ReadImage(a_pair.moving)
+    applied = cictm.apply(a_result, labels, tmp_path / f"脳{suffix}", inverse=True)
+    written = sitk.ReadImage(tmp_path / f"脳{suffix}")
+    moving = sitk.ReadImage(a_pair.moving)
     assert_same_grid(written, moving)
     voxels = sitk.GetArrayFromImage(written)
     assert voxels.dtype == kind
@@ -269,7 +270,8 @@ def test_small_overlapping_segments_keep_their_names_colours_and_places(a_result
     assert reader.ReadData(node)
     for n, (name, start) in enumerate(starts.items()):
         segment = node.GetSegmentation().GetNthSegment(n)
-        assert (segment.GetName(), segment.GetColor()) == (name, (0.25, start / 8, 1))
+        assert segment.GetName() == name
+        assert segment.GetColor() == (0.25, start / 8, 1)
         image = segment.GetRepresentation("Binary labelmap")
         voxels = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1])
         index = np.argwhere(voxels == segment.GetLabelValue()).mean(axis=0)[::-1] + image.GetExtent()[::2]
@@ -347,7 +349,8 @@ def test_a_damaged_result_gets_one_line_and_status_2(a_result_folder, tmp_path, 
     (tmp_path / "in.csv").write_text("l,p,s\n1,2,3\n")
     outcome = command(folder, tmp_path / "in.csv", str(tmp_path / "out.csv"))
     (line,) = outcome.output.splitlines()
-    assert (outcome.exit_code, "result" in line) == (2, True)
+    assert outcome.exit_code == 2
+    assert ("holds no result" if damage == "no report" else "damaged files") in line
     assert not (tmp_path / "out.csv").exists()
 
 
