@@ -50,19 +50,21 @@ def computed(version):
     transforms = TransformPair(Transform(shift, still), Transform(np.linalg.inv(shift), still))
     return SimpleNamespace(
         image=lambda _name: Volume.from_array(filled(version), GRID),
+        voxels_to_make=lambda: 0,
         report=lambda: report,
         page=lambda _report: f"page {version}",
+        transforms=transforms,
         alignment=SimpleNamespace(solved=SimpleNamespace(transforms=transforms)),
     )
 
 
 def registration(version):
     outputs = computed(version)
-    return Registration(outputs.alignment.solved.transforms, outputs, threads=1)
+    return Registration(outputs.transforms, outputs, threads=1)
 
 
 def change(version):
-    halfway_pair = SimpleNamespace(grid=GRID, frames=[version * np.eye(4)] * 2)
+    halfway_pair = SimpleNamespace(grid=GRID, affines=[version * np.eye(4)] * 2)
     report = {"kind": "change", "version": version, "settings": {"threads": 1}}
     return Change(report, halfway_pair, SimpleNamespace(voxels=None), [], [])
 

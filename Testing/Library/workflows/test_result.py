@@ -10,7 +10,6 @@ import SimpleITK as sitk
 
 import cictm
 import synthetic
-from interrupting import content
 from synthetic import brain_points, distances, through
 
 array = sitk.GetArrayFromImage
@@ -78,7 +77,12 @@ def test_a_loaded_result_no_longer_needs_its_folder(a_result_folder, tmp_path):
     loaded = cictm.load(folder)
     shutil.rmtree(folder)
     loaded.save(folder)
-    assert content(folder) == content(a_result_folder)
+    for original in a_result_folder.iterdir():
+        copy = folder / original.name
+        if original.suffix == ".gz":
+            np.testing.assert_array_equal(nib.load(copy).dataobj, nib.load(original).dataobj)
+        else:
+            assert copy.read_bytes() == original.read_bytes()
 
 
 def test_the_methods_paragraph_says_what_ran_and_only_that(a_pair, a_result):
