@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cictm.io.scan_table.record import ScanRecord
-from cictm.workflows.morphometry import permutation
-from cictm.workflows.morphometry.design import build
-from cictm.workflows.morphometry.options import ALPHA, Options, listed
+from cictm.workflows.morphometry.design_matrix import build_design
+from cictm.workflows.morphometry.options import ALPHA, MorphometryOptions, listed
+from cictm.workflows.morphometry.permutation_glm import draw_permutations, permutation_test
 
 
 class Study(NamedTuple):
@@ -20,15 +20,15 @@ class Study(NamedTuple):
     columns: dict
 
 
-def model_of(columns, effect="x", **options):
+def design_of(columns, effect="x", **options):
     rows = (dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True))
     entries = [ScanRecord.of(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
     lists = {name: listed(value) for name, value in options.items() if isinstance(value, str)}
-    return build(entries, Options(effect, **options | lists))
+    return build_design(entries, MorphometryOptions(effect, **options | lists))
 
 
-def statistics_of(values, model, count=200, seed=0):
-    return permutation.infer(values, model, permutation.draw_permutations(model, count, seed), lambda done, total: None)
+def statistics_of(values, design, count=200, seed=0):
+    return permutation_test(values, design, draw_permutations(design, count, seed), lambda done, total: None)
 
 
 def t_by_the_book(design, values):
@@ -45,26 +45,26 @@ def outcome(study, seed, permutations, planted=0):
 
     Those get an effect of 5.5 standard errors of ordinary least squares.
     """
-    model = model_of(study.columns, covariates=",".join(sorted(study.columns.keys() & {"age", "sex"})))
-    slope = 5.5 * np.linalg.norm(model.tested * study.spreads) / (model.tested @ model.tested)
+    design = design_of(study.columns, covariates=",".join(sorted(study.columns.keys() & {"age", "sex"})))
+    slope = 5.5 * np.linalg.norm(design.regressor * study.spreads) / (design.regressor @ design.regressor)
     values = study.noise.copy()
-    values[:, :planted] += slope * model.tested[:, None]
-    found = statistics_of(values, model, permutations, seed).p < ALPHA
+    values[:, :planted] += slope * design.regressor[:, None]
+    found = statistics_of(values, design, permutations, seed).p < ALPHA
     return found[planted:].any(), found[:planted]
 
 
 @dataclass(frozen=True)
 class Groups:
-    """A `few` scans against `many`. The few have `spread` times the standard deviation, in a `share` of the voxels.
+    """A `few` scans against `many`. The few have `spread` times the SD, in a `fraction` of the voxels.
 
     With `skew`, the values are log-normal with that sigma. With `adjusted` there are two sites, age and sex, the few
-    are older, and scans also differ in spread at random. `common` is the share of the variance that all voxels share.
+    are older, and scans also differ in spread at random. `common` is the part of the variance that all voxels share.
     """
 
     few: int
     many: int
     spread: float = 1
-    share: float = 1
+    fraction: float = 1
     skew: float = 0
     adjusted: bool = False
     common: float = 0
@@ -76,14 +76,14 @@ class Groups:
         noise += np.sqrt(self.common) * random.normal(size=(scans, 1))
         if self.skew:
             noise = (np.exp(self.skew * noise - self.skew**2 / 2) - 1) / np.sqrt(np.expm1(self.skew**2))
-        noise[is_few, -round(self.share * voxels) :] *= self.spread
+        noise[is_few, -round(self.fraction * voxels) :] *= self.spread
         columns = {"x": is_few}
         if self.adjusted:
             noise *= random.lognormal(0, 0.2, (scans, 1))
             columns["age"] = random.uniform(30, 70, scans).round(4) + 8 * is_few
             columns["sex"] = random.permutation(scans) % 2
             columns["site"] = np.arange(scans) % 2
-        return Study(noise, np.where(is_few & (self.share == 1), self.spread, 1), columns)
+        return Study(noise, np.where(is_few & (self.fraction == 1), self.spread, 1), columns)
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ import cictm
 from cictm.io import output_dir
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
-from cictm.workflows.batch import layout
-from cictm.workflows.cohort import summary
+from cictm.workflows.cohort import store, summary
 from cictm.workflows.cohort.store import Cohort
-from cictm.workflows.morphometry import design as model
-from cictm.workflows.morphometry import permutation, run
-from cictm.workflows.morphometry.options import ALPHA, FWHM_MM, Options
-from cictm.workflows.morphometry.selection import Sample
+from cictm.workflows.morphometry import run
+from cictm.workflows.morphometry.design_matrix import build_design
+from cictm.workflows.morphometry.options import ALPHA, FWHM_MM, MorphometryOptions
+from cictm.workflows.morphometry.permutation_glm import draw_permutations, permutation_test
+from cictm.workflows.morphometry.selection import select_sample
 from cictm.workflows.morphometry.smoothing import Smoother, read_file
 
 VENTRICLES, HIPPOCAMPI = (51, 52), (47, 48)  # the lateral ventricles; IXI's labels are numbered as oasis's
@@ -36,7 +36,7 @@ MANY = 2851
 
 def registered(folder, rows, fixed):
     """The cohort in a folder. It is made only if it is not there."""
-    if not (folder / layout.RECORD).exists():
+    if not (folder / store.RECORD).exists():
         with tempfile.TemporaryDirectory() as scratch:
             output_dir.write_table(table := Path(scratch, "scans.csv"), list(rows[0]), rows)
             cictm.cohort(table, fixed, folder, keep="log_jacobian")
@@ -82,7 +82,8 @@ class Nulls:
     """Studies in which the column x has no effect, made from real maps. Each gives the maps and their columns."""
 
     def __init__(self, cohort):
-        sample, mask = Sample.of(cohort, Options("age")), read_file(cohort.folder / layout.FIXED_MASK, "")
+        sample = select_sample(cohort, MorphometryOptions("age"))
+        mask = read_file(cohort.folder / store.FIXED_MASK, "")
         smoother = Smoother(mask, FWHM_MM, NULL_VOXEL_MM)
         self.maps, _ = run.measure(sample, mask.grid, smoother, None, False, lambda *_: None)
         self.maps -= self.maps.mean(axis=0)
@@ -126,9 +127,9 @@ def false_alarms(study, repeats, **options):
         rows = [dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True)]
         entries = [ScanRecord.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
         with suppress(cictm.InputError):
-            fitted = model.build(entries, Options("x", tuple(columns.keys() & {"sex", "age"}), **options))
-            draws = permutation.draw_permutations(fitted, NULL_PERMUTATIONS, seed)
-            found.append(permutation.infer(maps, fitted, draws, lambda *_: None).p.min() < ALPHA)
+            fitted = build_design(entries, MorphometryOptions("x", tuple(columns.keys() & {"sex", "age"}), **options))
+            draws = draw_permutations(fitted, NULL_PERMUTATIONS, seed)
+            found.append(permutation_test(maps, fitted, draws, lambda *_: None).p.min() < ALPHA)
     low, high = stats.binomtest(int(sum(found)), len(found)).proportion_ci()
     return low, f"{100 * np.mean(found):.1f} ({100 * low:.1f} to {100 * high:.1f}) of {len(found):,}"
 
@@ -163,15 +164,15 @@ def repeated(cohort, folder, count):
         {"image": f"{n + 1}.nii", "age": age, "sex": sex, "site": site} for n, (age, sex, site) in enumerate(details)
     ]
     output_dir.write_table(table := folder / "scans.csv", list(rows[0]), rows)
-    entries = layout.by_place(read_scan_table(table))
-    for place, member in zip(entries, cycle(cohort.members)):
-        (folder / place).mkdir(parents=True)
-        (folder / place / "report.json").write_text(json.dumps(member.report | {"scan_sha256": place}))
-        (folder / place / layout.STAMP).touch()
+    entries = store.by_subfolder(read_scan_table(table))
+    for subfolder, member in zip(entries, cycle(cohort.members)):
+        (folder / subfolder).mkdir(parents=True)
+        (folder / subfolder / "report.json").write_text(json.dumps(member.report | {"scan_sha256": subfolder}))
+        (folder / subfolder / store.STAMP).touch()
         for path in member.folder.iterdir():
-            if not (folder / place / path.name).exists():
-                (folder / place / path.name).symlink_to(path.absolute())
-    for name in (layout.FIXED, layout.FIXED_MASK):
+            if not (folder / subfolder / path.name).exists():
+                (folder / subfolder / path.name).symlink_to(path.absolute())
+    for name in (store.FIXED, store.FIXED_MASK):
         (folder / name).symlink_to((cohort.folder / name).absolute())
     summary.rewrite(folder, table, entries, dict.fromkeys(entries, ""), cohort.made_with)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 class Table(NamedTuple):
-    """`title` is the text above the header. Each row has words for where it is, and its cells, however many."""
+    """A table's cells as text. `title` stood above the header. Each row is its source line in words, and its cells."""
 
     title: str
     separator: str
@@ -32,22 +33,23 @@ def read_table(path: Path, is_header: Callable[[list[str]], object], wanted: str
     Commas, semicolons, tabs or bars may separate the cells. Without a header, the table "has no `wanted`".
     """
     text = read_text(path, "table", "save it as 'CSV UTF-8'")
-    readings = {separator: found for separator in ",;\t|" if (found := _from_header(text, separator, is_header, path))}
+    readings = {separator: _from_header(text, separator, is_header, path) for separator in ",;\t|"}
+    readings = {separator: rows for separator, rows in readings.items() if rows}
     if not readings:
         raise InputError(f"The table {str(path)!r} has no {wanted}.")
     separator = max(readings, key=lambda separator: len(readings[separator][0][1]))
     (first, header), *below = readings[separator]
     rows = [(f"line {line} of {str(path)!r}", cells) for line, cells in below if cells != header]
-    for place, cells in rows:
+    for source_line, cells in rows:
         if any(cells[len(header) :]):
-            raise too_many_cells(place)
+            raise too_many_cells(source_line)
     title = "\n".join(text.split("\n", first)[: first - 1])
     return Table(title, separator, header, rows)
 
 
-def too_many_cells(place: str) -> InputError:
+def too_many_cells(source_line: str) -> InputError:
     """The refusal of a row that is too long."""
-    return InputError(f"There are more cells than columns in {place}; quote any cell that holds a separator.")
+    return InputError(f"There are more cells than columns in {source_line}; quote any cell that holds a separator.")
 
 
 def read_text(path: Path, kind: str, remedy: str = "save it as UTF-8") -> str:
@@ -74,6 +76,17 @@ def table_text(rows: Iterable[Sequence[str]], separator: str) -> str:
 def as_typed(cell: str) -> str:
     """A cell without the apostrophe that `table_text` put before it."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or says in words that its value is missing."""
+    return cell.lower() in BLANKS
+
+
+def parse_number(cell: str) -> float | None:
+    """The finite number that a cell holds, with a decimal point or comma; None if it holds anything else."""
+    number = float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else math.nan
+    return number if math.isfinite(number) else None
 
 
 def plain(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Random changes of pose and shading, which make a small cohort look like a larger one from more scanners."""
+"""Augmentation: random affines and intensity changes, which make a small cohort look larger and more varied."""
 
 import numpy as np
 import torch
@@ -14,10 +14,9 @@ def random_affine(affines: HalfwayAffines, centre: np.ndarray, random: np.random
 
     Each is also mirrored half the time, which makes a new subject.
     """
-    shared = jitter(centre, random, mm=3.0)
-    return HalfwayAffines(
-        *(frame @ affine([random.choice([-1, 1]), 1, 1]) @ shared @ jitter(centre, random, mm=0.5) for frame in affines)
-    )
+    common = jitter(centre, random, mm=3.0)
+    moved = (one @ affine([random.choice([-1, 1]), 1, 1]) @ common @ jitter(centre, random, mm=0.5) for one in affines)
+    return HalfwayAffines(*moved)
 
 
 def random_intensity(image: Tensor, random: np.random.Generator) -> Tensor:

@@ -1,6 +1,5 @@
 """One scan, preprocessed by the code that `register` uses, in a file of 8-bit volumes."""
 
-import hashlib
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -18,6 +17,7 @@ from cictm.geometry.volume import Volume
 from cictm.io.atomic import atomic_write
 from cictm.preprocessing.scan import PreprocessedScan, crop
 from cictm.registration.linear import NormalisedImage
+from cictm.workflows.batch.fingerprints import cache_key as key_of  # noqa: F401
 
 _MISSING = 255
 _INTENSITIES = np.append(np.linspace(0, 1, _MISSING), np.nan).astype(np.float32)
@@ -25,32 +25,19 @@ _INTENSITIES = np.append(np.linspace(0, 1, _MISSING), np.nan).astype(np.float32)
 
 @dataclass(frozen=True, eq=False)
 class PreparedScan:
-    """A brain in its own world (LPS mm). `labels` holds whole numbers, and `mask` 0 or 1, each on its own grid."""
+    """A preprocessed brain in its own world (LPS mm), with its `mask` and any `labels`, each on its own grid."""
 
     normalised: NormalisedImage
     mask: Volume
     labels: Volume | None
 
 
-def key_of(*images: Volume | None) -> str:
-    """A name for what is made from these images. It follows their voxels and places, and nothing else."""
-    digest = hashlib.sha256()
-    for image in images:
-        for array in (image.array, image.grid.size, image.grid.matrix.astype(np.float32) + 0) if image else ():
-            digest.update(np.ascontiguousarray(array).data)
-        digest.update(b"|")
-    return digest.hexdigest()[:20]
-
-
 def store(path: Path, brain: PreprocessedScan, labels: Volume | None) -> None:
-    """Write it whole or not at all. `labels` may be on any grid in the brain's world."""
-    volumes = {
-        f"image{spacing}": (
-            np.nan_to_num(np.rint(level.array * (_MISSING - 1)), nan=_MISSING).astype(np.uint8),
-            level.grid,
-        )
-        for spacing, level in brain.pyramid.levels.items()
-    }
+    """Write a scan's file, atomically. `labels` may be on any grid in the brain's world."""
+    volumes = {}
+    for spacing, level in brain.pyramid.levels.items():
+        quantised = np.nan_to_num(np.rint(level.array * (_MISSING - 1)), nan=_MISSING)
+        volumes[f"image{spacing}"] = quantised.astype(np.uint8), level.grid
     volumes["mask"] = brain.mask.array.astype(np.uint8), brain.mask.grid
     if labels is not None:
         labels = _cropped(labels)
@@ -76,7 +63,7 @@ def is_complete(path: Path) -> bool:
 
 
 def mask_source(path: Path) -> str:
-    """As in `PreprocessedScan.mask_source`."""
+    """How a prepared scan's brain mask was found: given, stripped or deepbet, for example."""
     with _opened(path) as file:
         return str(file["mask_source"])
 
@@ -89,11 +76,10 @@ def load_normalised(path: Path, spacings: Collection[int] = SPACINGS_MM) -> Norm
 
 
 def load(path: Path) -> PreparedScan:
-    """All of a scan."""
+    """A prepared scan, with its mask and any labels."""
     with _opened(path) as file:
-        return PreparedScan(
-            load_normalised(path), _volume(file, "mask"), _volume(file, "labels") if "labels" in file else None
-        )
+        labels = _volume(file, "labels") if "labels" in file else None
+        return PreparedScan(load_normalised(path), _volume(file, "mask"), labels)
 
 
 @contextmanager
@@ -111,6 +97,6 @@ def _volume(file: NpzFile, name: str, values: np.ndarray | None = None) -> Volum
 
 
 def _cropped(labels: Volume) -> Volume:
-    """To the labelled voxels and 12 mm more, so that what a warp spills over their edge still counts."""
+    """Labels cropped to their extent and 12 mm more, so that what a warp spills over their edge still counts."""
     grid, window = crop(labels.grid, labels.array > 0, margin_mm=12)
     return Volume.from_array(labels.array[window], grid)

@@ -25,9 +25,8 @@ def draw_cohort(records: Sequence[Record], path: Path) -> None:
     below = 0.2 * len(sites) + 0.3
     figure = Figure((14, 3.6 + below), layout="constrained")
     groups = {"all": records} | {part: [record for record in records if record.part == part] for part in PARTS}
-    for (name, group), (top, bottom) in zip(
-        groups.items(), figure.subplots(2, 4, height_ratios=[3, below]).T, strict=True
-    ):
+    columns = figure.subplots(2, 4, height_ratios=[3, below]).T
+    for (name, group), (top, bottom) in zip(groups.items(), columns, strict=True):
         _histogram(top, group, edges)
         top.set_title(f"{name.capitalize()}: {len(group)} scans of {len({record.person for record in group})} people")
         _site_counts(bottom, group, sites)
@@ -40,9 +39,8 @@ def _histogram(axes: Axes, records: Sequence[Record], edges: np.ndarray) -> None
     for sex, (name, colour) in _SEXES.items():
         if ages := [record.age for record in records if record.sex == sex]:
             counts = np.histogram([age for age in ages if age is not None], edges)[0]
-            axes.bar(
-                edges[:-1], counts, 5, stacked, align="edge", color=colour, ec="white", label=f"{name}: {len(ages)}"
-            )
+            label = f"{name}: {len(ages)}"
+            axes.bar(edges[:-1], counts, width=5, bottom=stacked, align="edge", color=colour, ec="white", label=label)
             stacked = stacked + counts
     unknown = sum(record.age is None for record in records)
     axes.set(xlabel=f"Age in years{f' (unknown for {unknown})' if unknown else ''}", ylabel="Scans")

@@ -1,23 +1,17 @@
 """`cictm prepare`: preprocess each scan of a cohort once, and split its people."""
 
-import hashlib
-import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from cictm import resources
-from cictm.errors import InputError, why_scan_failed
-from cictm.geometry.volume import Volume
+from cictm.errors import InputError
 from cictm.io import output_dir
 from cictm.io.images import read_image
-from cictm.io.labels import restore_labels
+from cictm.io.label_maps import check_overlaps_brain, read_label_volume
 from cictm.io.paths import as_path
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
@@ -25,6 +19,10 @@ from cictm.preprocessing.modality import fit_to_template
 from cictm.preprocessing.scan import PreprocessedScan, preprocess
 from cictm.qc.verdict import BRAINLIKE
 from cictm.runtime import threads as thread_owner
+from cictm.runtime.progress import CountCallback
+from cictm.workflows.batch.fingerprints import cache_key, find_copies, voxel_digest
+from cictm.workflows.batch.scans import File
+from cictm.workflows.batch.tasks import TaskFailure, attempt, map_in_threads
 from cictm_training.data import cache
 from cictm_training.data.cohort_figure import draw_cohort
 from cictm_training.data.prepared_cohort import FIGURE, LIST, SCANS, TABLE, TEMPLATE_KEY, Prepared, Record, scan_file
@@ -33,17 +31,13 @@ from cictm_training.data.split import PARTS, split
 _MOST_AT_ONCE = 16  # a whole head takes up to a gigabyte
 
 
-class _Done(NamedTuple):
-    record: Record
-    voxels: bytes = b""  # a digest that leaves the header out, since copying through another program changes that
+class _Cached(NamedTuple):
+    key: str  # one word for the image, and one for its labels and masks
+    voxel_digest: str
 
 
 def prepare(
-    scans: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    threads: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    scans: File, output: File, *, threads: int | None = None, progress: CountCallback | None = None
 ) -> Prepared:
     """Preprocess a cohort into a folder. Scans whose content is there already are not done again.
 
@@ -56,16 +50,17 @@ def prepare(
     Raises:
         InputError: If the table or the folder is refused, or no scan is usable. One bad scan is only left out.
     """
-    source, folder = as_path(scans), as_path(output)
+    source = as_path(scans)
+    folder = as_path(output)
     entries = read_scan_table(source)
-    for entry in entries:  # an ambiguous age or sex is refused before any work
-        _ = entry.age, entry.sex
+    records = [_record(entry) for entry in entries]  # an ambiguous age or sex is refused before any work
     if source.resolve() == (folder / TABLE).resolve():
         raise InputError(f"This would overwrite the table {str(source)!r}; choose another output folder.")
     with output_dir.lock_output_dir(folder, LIST, (TABLE, FIGURE)), thread_owner.limited_to(threads):
         earlier = Prepared.read(folder) if (folder / LIST).exists() else Prepared(folder, [], {}, {})
         (folder / SCANS).mkdir(exist_ok=True)
-        records = list(_without_copies(_prepare_all(entries, folder, progress)))
+        task = partial(attempt, partial(_prepare_scan, folder, defaultdict(threading.Lock)))
+        records = _with_outcomes(records, map_in_threads(task, entries, progress, _MOST_AT_ONCE))
         if all(record.problem for record in records):
             raise InputError(f"None of the {len(records)} scans could be prepared. The first: {records[0].problem}")
         if not cache.is_complete(template := scan_file(folder, TEMPLATE_KEY)):
@@ -78,7 +73,8 @@ def prepare(
 
 def _with_parts(records: list[Record], earlier: Prepared) -> Prepared:
     """Split the people. One who has been renamed, or joined with another, takes the most used part of their images."""
-    usable, known = [record for record in records if not record.problem], dict(earlier.parts)
+    usable = [record for record in records if not record.problem]
+    known = dict(earlier.parts)
     for record in usable:
         if part := earlier.image_parts.get(record.image_key):
             known[record.person] = min(part, known.get(record.person, part), key=PARTS.index)
@@ -88,55 +84,32 @@ def _with_parts(records: list[Record], earlier: Prepared) -> Prepared:
     return Prepared(earlier.folder, records, parts, image_parts)
 
 
-def _prepare_all(
-    entries: list[ScanRecord], folder: Path, progress: Callable[[int, int], None] | None
-) -> Iterator[_Done]:
-    """In the entries' order, a scan per thread. Threads will do, because the heavy steps release the GIL."""
-    workers = min(thread_owner.count(), _MOST_AT_ONCE, len(entries))
-    locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-    pool = ThreadPoolExecutor(workers)
-    with thread_owner.limited_to(1):
-        try:
-            for count, done in enumerate(pool.map(lambda entry: _attempt(entry, folder, locks), entries), start=1):
-                if progress:
-                    progress(count, len(entries))
-                yield done
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _attempt(entry: ScanRecord, folder: Path, locks: dict[str, threading.Lock]) -> _Done:
-    record = Record(entry.name, entry.subject, entry.person, entry.site, entry.age, entry.sex, entry.labels is not None)
-    try:
-        if entry.image is None:
-            raise InputError("The row names no image.")
-        image = read_image(entry.image, "scan")
-        key = _prepare_one(entry, image, folder, locks)
-        return _Done(replace(record, key=key), hashlib.sha256(image.array.data).digest())
-    except OSError:  # a full disk is not this scan's fault
-        raise
-    except Exception as error:  # whatever one odd scan provokes must not cost the hours that the others took
-        return _Done(replace(record, problem=why_scan_failed(error)))
-
-
-def _prepare_one(entry: ScanRecord, image: Volume, folder: Path, locks: dict[str, threading.Lock]) -> str:
-    """Give the scan's key: one word for its image and one for what came with it."""
-    labels, mask, exclude = (
-        read_image(path, role, is_mask=True) if path else None
-        for path, role in ((entry.labels, "label map"), (entry.mask, "mask"), (entry.exclude, "exclusion mask"))
+def _record(entry: ScanRecord) -> Record:
+    return Record(
+        entry.name, entry.subject, entry.person, entry.site, entry.age, entry.sex, labelled=bool(entry.labels)
     )
-    if labels is not None:
-        labels = Volume.from_array(restore_labels(labels.array), labels.grid)
-    key = f"{cache.key_of(image)}-{cache.key_of(labels, mask, exclude)[:8]}"
+
+
+def _prepare_scan(folder: Path, locks: dict[str, threading.Lock], entry: ScanRecord) -> _Cached:
+    """Preprocess a scan unless its file is there. Threads will do for this, because the heavy steps release the GIL."""
+    if entry.image is None:
+        raise InputError("The row names no image.")
+    image = read_image(entry.image, "scan")
+    labels = read_label_volume(entry.labels) if entry.labels else None
+    mask = read_image(entry.mask, "mask", is_mask=True) if entry.mask else None
+    exclude = read_image(entry.exclude, "exclusion mask", is_mask=True) if entry.exclude else None
+    key = f"{cache_key(image)}-{cache_key(labels, mask, exclude)[:8]}"
     with locks[key]:
         if not cache.is_complete(path := scan_file(folder, key)):
             brain = preprocess(image, "scan", mask, exclude)
-            _check(brain, labels)
+            _check_is_t1_brain(brain)
+            if labels is not None:
+                check_overlaps_brain(labels, brain.mask)
             cache.store(path, brain, labels)
-    return key
+    return _Cached(key, voxel_digest(image))
 
 
-def _check(brain: PreprocessedScan, labels: Volume | None) -> None:
+def _check_is_t1_brain(brain: PreprocessedScan) -> None:
     match, _ = fit_to_template(brain.pyramid, brain.points, brain.mni_affine)
     if match < BRAINLIKE:
         raise InputError("The scan was not recognised as a brain.")
@@ -144,19 +117,14 @@ def _check(brain: PreprocessedScan, labels: Volume | None) -> None:
         raise InputError("The scan does not look like a T1-weighted MRI scan.")
     if brain.mask_source == "template":
         raise InputError("The brain's outline could not be found; give one in the column mask.")
-    if labels is None:
-        return
-    values = labels.array
-    if values.min() < 0 or values.max() >= 2**24 or np.any(values % 1):
-        raise InputError("The label map holds values other than whole numbers from 0 to 16,777,215.")
-    if np.count_nonzero(brain.mask.resample(labels.grid).array[values > 0]) <= 0.25 * np.count_nonzero(values):
-        raise InputError("The label map is empty, or lies mostly outside this scan's brain.")
 
 
-def _without_copies(attempts: Iterator[_Done]) -> Iterator[Record]:
-    """One image under two names could land in two parts of the split."""
-    first: dict[bytes, Record] = {}
-    for record, voxels in attempts:
-        original = first.setdefault(voxels, record)
-        is_copy = record.key and original is not record
-        yield replace(record, key="", problem=f"The scan is a copy of {original.image!r}.") if is_copy else record
+def _with_outcomes(records: list[Record], outcomes: list[_Cached | TaskFailure]) -> list[Record]:
+    """The records, each with its key or its problem. A copy is left out, or one image could land in two parts."""
+    digests = [each.voxel_digest if isinstance(each, _Cached) else None for each in outcomes]
+    for index, reason in find_copies(zip((record.image for record in records), digests, strict=True)).items():
+        outcomes[index] = TaskFailure(reason)
+    return [
+        replace(record, key=outcome.key) if isinstance(outcome, _Cached) else replace(record, problem=outcome.reason)
+        for record, outcome in zip(records, outcomes, strict=True)
+    ]

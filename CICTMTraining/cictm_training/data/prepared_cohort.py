@@ -10,7 +10,10 @@ from cictm.io import output_dir
 from cictm.io.atomic import replacing
 
 FORMAT = 1
-LIST, TABLE, FIGURE, SCANS = "prepared.json", "split.csv", "cohort.png", "prepared_scans"
+LIST = "prepared.json"
+TABLE = "split.csv"
+FIGURE = "cohort.png"
+SCANS = "prepared_scans"
 TEMPLATE_KEY = "template"
 _KIND = "prepared cohort"
 
@@ -52,13 +55,12 @@ class Prepared:
 
     @staticmethod
     def read(folder: Path) -> "Prepared":
-        """What `write` wrote."""
+        """The prepared cohort in a folder."""
         if not (folder / LIST).exists():
             raise InputError(f"The folder {str(folder)!r} holds no prepared cohort; run cictm prepare first.")
         document = output_dir.read_document(folder / LIST, _KIND, FORMAT)
-        return Prepared(
-            folder, [Record(**record) for record in document["scans"]], document["parts"], document["image_parts"]
-        )
+        records = [Record(**record) for record in document["scans"]]
+        return Prepared(folder, records, document["parts"], document["image_parts"])
 
     def write(self, draw: Callable[[Path], None] | None = None) -> None:
         """Replace the list, a table of it for people to read, and the figure that `draw` writes to a path, together."""
@@ -84,7 +86,7 @@ class Prepared:
 
     @property
     def fingerprint(self) -> str:
-        """The same for two folders exactly if they train on the same scans. It reveals nothing about them."""
+        """A digest that two folders share exactly if they train on the same scans. It reveals nothing about them."""
         images = " ".join(record.image_key for record in self.part("train"))
         return hashlib.sha256(images.encode()).hexdigest()[:16]
 

@@ -16,15 +16,19 @@ def split(people: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]:
     """
     present = sorted(set(people))
     have = Counter(earlier[person] for person in present if person in earlier)
-    places = [part for part, size in zip(PARTS, _sizes(len(present)), strict=True) for _ in range(size - have[part])]
+    sizes = zip(PARTS, _sizes(len(present)), strict=True)
+    vacancies = [part for part, size in sizes for _ in range(size - have[part])]
     shuffled = (present[index] for index in np.random.RandomState(SEED).permutation(len(present)))  # a frozen stream
-    return {**earlier, **dict(zip((person for person in shuffled if person not in earlier), places, strict=False))}
+    newcomers = (person for person in shuffled if person not in earlier)
+    return {**earlier, **dict(zip(newcomers, vacancies, strict=False))}
 
 
 def _sizes(people: int) -> tuple[int, int, int]:
-    """Rounded down, with the remainder for testing, as in the paper. From four people up, no part is empty."""
+    """The parts' sizes, rounded down with the rest for testing, as in the paper. From four people up, none is 0."""
     if people < 10:
-        held_out = int(people >= 4), int(people >= 3)
-        return people - sum(held_out), *held_out
-    train, validation = 8 * people // 10, people // 10
+        validation = int(people >= 4)
+        train = people - validation - int(people >= 3)
+    else:
+        validation = people // 10
+        train = 8 * people // 10
     return train, validation, people - train - validation

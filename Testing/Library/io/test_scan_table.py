@@ -75,7 +75,8 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, cause):
 )
 def test_another_age_is_not_taken_for_the_years_at_the_scan(tmp_path, text, column):
     first, _ = read(tmp_path, text)
-    assert (first.age, first.cells[column]) == (None, "63.5")
+    assert first.age is None
+    assert first.cells[column] == "63.5"
 
 
 def test_a_first_row_that_only_lacks_its_image_is_kept(tmp_path):

@@ -5,11 +5,8 @@ from pathlib import Path
 
 from cictm.errors import InputError
 from cictm.io.scan_table.bids import read_bids
-from cictm.io.scan_table.record import ScanRecord
-from cictm.io.scan_table.subjects import assumptions, told_apart
-from cictm.io.scan_table.table import read_table
-
-__all__ = ["Entry", "read_cohort"]
+from cictm.io.scan_table.record import ScanRecord, assumptions_on_namesakes, separate_namesakes
+from cictm.io.scan_table.table import read_rows
 
 _log = logging.getLogger("cictm")
 
@@ -18,13 +15,17 @@ def read_scan_table(source: Path) -> list[ScanRecord]:
     """The scans that a table lists, or the T1 scans in a BIDS folder. None of them is opened."""
     if not source.exists():
         raise InputError(f"The table or BIDS folder {str(source)!r} does not exist.")
-    entries = read_bids(source) if source.is_dir() else read_table(source)
-    if not entries:
-        raise InputError(
-            f"The folder {str(source)!r} has no scans named as in BIDS (sub-*/anat/*_T1w.nii.gz); list them in a table."
-            if source.is_dir()
-            else f"The table {str(source)!r} lists no scans."
-        )
-    for assumption in assumptions(entries):
+    if source.is_dir():
+        entries = read_bids(source)
+        if not entries:
+            raise InputError(
+                f"The folder {str(source)!r} has no scans named as in BIDS (sub-*/anat/*_T1w.nii.gz); "
+                "list them in a table."
+            )
+    else:
+        entries = [ScanRecord.of(cells, source.parent, line) for line, cells in read_rows(source, "image")]
+        if not entries:
+            raise InputError(f"The table {str(source)!r} lists no scans.")
+    for assumption in assumptions_on_namesakes(entries):
         _log.warning(assumption)
-    return told_apart(entries)
+    return separate_namesakes(entries)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from cictm.errors import InputError
 from cictm.io import tables
-from cictm.io.scan_table.headers import Header
 from cictm.io.scan_table.record import ScanRecord, label_key
-from cictm.io.scan_table.table import rows_of
+from cictm.io.scan_table.table import Header, read_rows
 
 _NOT_DETAILS = ("image", "subject", "labels", "mask", "exclude")
 _SESSION_COLUMNS = ("sessionid", "session", "ses")
@@ -20,18 +19,28 @@ _LASTING = ("sex", "site")  # a session that leaves these out has the participan
 _EXTENSION = re.compile(r"\.nii(\.gz)?$")
 
 
-class _Row(NamedTuple):
-    """`about` is the subject, session and file that the row is limited to; each is empty if it is not named."""
+class _Scope(NamedTuple):
+    """The scans that a row of a BIDS table is about. A part that the row does not name is empty."""
 
-    place: str
-    about: tuple[str, str, str]
+    subject: str
+    session: str
+    file: str
+
+    @property
+    def is_one_visit(self) -> bool:
+        return bool(self.session or self.file)
+
+
+class _Row(NamedTuple):
+    source_line: str
+    scope: _Scope
     details: dict[str, str]
 
 
 def read_bids(folder: Path) -> list[ScanRecord]:
-    """The details come from the tables that are there. Without a site in them, it is the folder's name."""
+    """The T1 scans in a BIDS folder, with the details in its tables. The site is by default the folder's name."""
     found = [*folder.glob("sub-*/anat/sub-*_T1w.nii*"), *folder.glob("sub-*/ses-*/anat/sub-*_T1w.nii*")]
-    read = cache(partial(_read_rows, folder))
+    read = cache(partial(_read_tsv, folder))
     entries = []
     for image in sorted(found):
         if not _EXTENSION.search(image.name) or ("_part-" in image.name and "_part-mag" not in image.name):
@@ -40,36 +49,39 @@ def read_bids(folder: Path) -> list[ScanRecord]:
         subject = name.parts[0]
         session = name.parts[1] if name.parts[1] != "anat" else ""
         own = folder / subject
-        levels = [read(folder / "participants.tsv", "subject"), read(folder / "sessions.tsv", "subject")]
-        levels.append(read(own / f"{subject}_sessions.tsv", "sessionid"))
         scans_tables = [own / f"{subject}_scans.tsv", *sorted(own.glob("ses-*/sub-*_scans.tsv"))]
-        levels.append([row for path in scans_tables for row in read(path, "filename")])
-        place, details = _details_of(_about(subject, session, image.name), levels)
+        levels = [
+            read(folder / "participants.tsv", "subject"),
+            read(folder / "sessions.tsv", "subject"),
+            read(own / f"{subject}_sessions.tsv", "sessionid"),
+            [row for path in scans_tables for row in read(path, "filename")],
+        ]
+        source_line, details = _details_of(_scope(subject, session, image.name), levels)
         row = {"image": name.as_posix(), "subject": subject, "site": folder.resolve().name} | details
-        entries.append(ScanRecord.of(row, folder, place or f"the rows for {name.as_posix()!r}"))
+        entries.append(ScanRecord.of(row, folder, source_line or f"the rows for {name.as_posix()!r}"))
     return entries
 
 
-def _about(subject: str, session: str, file: str) -> tuple[str, str, str]:
+def _scope(subject: str, session: str, file: str) -> _Scope:
     stem = _EXTENSION.sub("", PurePosixPath(file.replace("\\", "/")).name)
-    return label_key(subject, "sub-"), label_key(session, "ses-"), stem
+    return _Scope(label_key(subject, "sub-"), label_key(session, "ses-"), stem)
 
 
-def _read_rows(folder: Path, path: Path, key: str) -> list[_Row]:
-    """Of a table in the BIDS `folder`, which has the column `key`; none if there is no such table."""
+def _read_tsv(folder: Path, path: Path, key: str) -> list[_Row]:
+    """The rows of a table in the BIDS `folder` that has the column `key`; none if there is no such table."""
     if not path.exists():
         return []
     rows = []
-    for place, cells in rows_of(path, key, _age_unit(folder, path)):
-        given = {Header.of(name).name: cell for name, cell in cells.items() if cell.lower() not in tables.BLANKS}
+    for source_line, cells in read_rows(path, key, _age_unit(folder, path)):
+        given = {Header.parse(name).name: cell for name, cell in cells.items() if not tables.is_blank(cell)}
         if key not in given:
             continue
         subject = given["subject"] if key == "subject" else ""
         session = next((given[name] for name in _SESSION_COLUMNS if name in given), "")
         file = given["filename"] if key == "filename" else ""
         skipped = (*_NOT_DETAILS, *_SESSION_COLUMNS, key)
-        details = {name: cell for name, cell in cells.items() if Header.of(name).name not in skipped}
-        rows.append(_Row(place, _about(subject, session, file), details))
+        details = {name: cell for name, cell in cells.items() if Header.parse(name).name not in skipped}
+        rows.append(_Row(source_line, _scope(subject, session, file), details))
     return rows
 
 
@@ -82,36 +94,35 @@ def _age_unit(folder: Path, table: Path) -> str:
     return ""
 
 
-def _details_of(scan: tuple[str, str, str], levels: Sequence[Sequence[_Row]]) -> tuple[str, dict[str, str]]:
-    """Words for where a scan's rows are, and their cells. The later of the `levels` wins, unless its cell is empty.
+def _details_of(scan: _Scope, levels: Sequence[Sequence[_Row]]) -> tuple[str, dict[str, str]]:
+    """The source lines of a scan's rows, and their cells. The later of the `levels` wins, unless its cell is empty.
 
     A column that any visit of the subject has is never filled in from the participant's row: that is of one time only.
     """
-    subject = scan[0]
-    levels = [[row for row in rows if row.about[0] in ("", subject)] for rows in levels]
-    of_visits = [row for rows in levels for row in rows if any(row.about[1:])]
-    changing = {Header.of(name).name for row in of_visits for name in row.details} - set(_LASTING)
+    levels = [[row for row in rows if row.scope.subject in ("", scan.subject)] for rows in levels]
+    of_visits = [row for rows in levels for row in rows if row.scope.is_one_visit]
+    changing = {Header.parse(name).name for row in of_visits for name in row.details} - set(_LASTING)
     details: dict[str, str] = {}
-    places = []
+    source_lines = []
     for rows in levels:
-        own = [row for row in rows if all(part in ("", whole) for part, whole in zip(row.about, scan, strict=True))]
+        own = [row for row in rows if all(part in ("", scans) for part, scans in zip(row.scope, scan, strict=True))]
         _refuse_differing(own)
         for row in own:
-            places.append(row.place)
+            source_lines.append(row.source_line)
             for name, cell in row.details.items():
-                is_outdated = not any(row.about[1:]) and Header.of(name).name in changing
-                if not is_outdated and (cell.lower() not in tables.BLANKS or name not in details):
+                is_outdated = not row.scope.is_one_visit and Header.parse(name).name in changing
+                if not is_outdated and (not tables.is_blank(cell) or name not in details):
                     details[name] = cell
-    return " or ".join(places), details
+    return " or ".join(source_lines), details
 
 
 def _refuse_differing(rows: Sequence[_Row]) -> None:
-    """Rows that are all about one scan."""
-    first: dict[tuple[str, str, str], _Row] = {}
+    """Refuse two rows that are about the same scans and contradict each other."""
+    first: dict[_Scope, _Row] = {}
     for row in rows:
-        other = first.setdefault(row.about, row)
+        other = first.setdefault(row.scope, row)
         if differing := [name for name, cell in row.details.items() if other.details.get(name, cell) != cell]:
             raise InputError(
-                f"The rows in {other.place} and {row.place} are for the same scans, but differ in {differing[0]}; "
-                "keep one, or add a column session_id."
+                f"The rows in {other.source_line} and {row.source_line} are for the same scans, "
+                f"but differ in {differing[0]}; keep one, or add a column session_id."
             )

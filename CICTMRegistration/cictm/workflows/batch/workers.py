@@ -12,23 +12,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import BufferingHandler
 from queue import Empty, SimpleQueue
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError, get_address_host
 
-from cictm.errors import InputError, RunError, why_scan_failed
+from cictm.errors import InputError, RunError
 from cictm.runtime import threads as thread_owner
 from cictm.runtime.devices import as_local_rank
 from cictm.runtime.log import logging_to
+from cictm.runtime.progress import CountCallback
 from cictm.workflows.batch.capacity import WorkerAllocation
+from cictm.workflows.batch.tasks import Item, Outcome, TaskFailure, attempt
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
-
-_CONNECT_SECONDS, _POLL_SECONDS, _MINUTES_WITHOUT_WORKERS = 20, 5, 15
+_CONNECT_SECONDS = 20
+_POLL_SECONDS = 5
+_MINUTES_WITHOUT_WORKERS = 15
 _ONE_TASK_AT_A_TIME = threading.Lock()  # the thread count belongs to the process
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
@@ -40,12 +41,6 @@ _LOCAL = {
 _log = logging.getLogger("cictm")
 
 
-class TaskFailure(NamedTuple):
-    """Why a scan has no result, in one line."""
-
-    reason: str
-
-
 class _Reply(NamedTuple):
     """What a task made of its item, and the level and text of each line that it logged."""
 
@@ -54,21 +49,29 @@ class _Reply(NamedTuple):
 
 
 class Workers:
-    """Get one from `worker_pool`."""
+    """The dask workers that run a study's tasks. `worker_pool` gives them."""
 
     def __init__(self, client: Client, threads: int | None) -> None:
-        self._client, self._threads = client, threads
+        self._client = client
+        self._threads = threads
         self._ranks: dict[str, int] = {}
         self._said: set[str] = set()
 
     def each(
-        self, task: Callable[[Item], Outcome], items: Sequence[Item]
+        self, task: Callable[[Item], Outcome], items: Sequence[Item], progress: CountCallback | None = None
     ) -> Iterator[tuple[int, Outcome | TaskFailure]]:
         """Each item's index and what `task` made of it, as they finish. Both are pickled, so paths must be absolute.
 
-        A `RunError` or an `OSError` in a task, as from a full disk, ends the run. Any other error is a `TaskFailure`.
-        What tasks log is logged here too: every traceback, and each other line once.
+        A `RunError` or an `OSError` in a task ends the run. Any other error is a `TaskFailure`. `progress` is called at
+        the start and after each item. What tasks log is logged here too: every traceback, and each other line once.
         """
+        progress = progress or (lambda done, total: None)
+        progress(0, len(items))
+        for done, finished in enumerate(self._run_with_retries(task, items), start=1):
+            yield finished
+            progress(done, len(items))
+
+    def _run_with_retries(self, task: Callable[[Item], Any], items: Sequence[Item]) -> Iterator[tuple[int, Any]]:
         suspects = []
         for index, outcome in self._run(task, dict(enumerate(items))):
             if isinstance(outcome, KilledWorker):
@@ -81,8 +84,10 @@ class Workers:
             yield index, died if isinstance(outcome, KilledWorker) else outcome
 
     def _run(self, task: Callable[[Item], Any], items: dict[int, Item]) -> Iterator[tuple[int, Any]]:
-        """Few tasks are handed out at a time, so that outcomes cannot pile up on the workers."""
-        waiting, running, finished = deque(items), dict[Future, int](), SimpleQueue[Future]()
+        """Run the items, handing out few at a time so that outcomes cannot pile up on the workers."""
+        waiting = deque(items)
+        running: dict[Future, int] = {}
+        finished = SimpleQueue[Future]()
         staffed = time.monotonic()
         try:
             while waiting or running:
@@ -94,7 +99,7 @@ class Workers:
                     raise RunError(f"There has been no worker for {_MINUTES_WITHOUT_WORKERS} minutes.")
                 while waiting and len(running) < 2 * max(slots, 1):
                     index = waiting.popleft()
-                    future = self._client.submit(_Attempt(task, items[index], self._threads, self._ranks), pure=False)
+                    future = self._client.submit(_Job(task, items[index], self._threads, self._ranks), pure=False)
                     running[future] = index
                     future.add_done_callback(finished.put)
                 with suppress(Empty):
@@ -135,8 +140,8 @@ def _reply_of(future: Future) -> _Reply:
         future.release()
 
 
-class _Attempt:
-    """Not a tuple or a partial, whose content dask would search for its own keys, and write into its logs."""
+class _Job:
+    """One task as a worker runs it. dask would search a tuple or a partial for its keys, and log their content."""
 
     def __init__(self, task: Callable[[Any], Any], item: Any, threads: int | None, ranks: Mapping[str, int]) -> None:
         self._task = task
@@ -154,42 +159,37 @@ class _Attempt:
             as_local_rank(rank),
             logging_to(recorder, logging.DEBUG),
         ):
-            try:
-                outcome = self._task(self._item)
-            except (RunError, OSError):
-                raise
-            except Exception as error:  # whatever one odd scan provokes must not cost the hours that the others take
-                outcome = TaskFailure(why_scan_failed(error))
+            outcome = attempt(self._task, self._item)
         return _Reply(outcome, [(record.levelno, record.getMessage()) for record in recorder.buffer])
 
 
 @contextmanager
-def worker_pool(scheduler: str | None, crew: WorkerAllocation) -> Iterator[Workers]:
-    """The workers of a running `scheduler`, or else a `crew` of new ones on this machine, until the block ends."""
+def worker_pool(scheduler: str | None, allocation: WorkerAllocation) -> Iterator[Workers]:
+    """The workers of a running `scheduler`, or else an `allocation` of local ones, until the block ends."""
     with ExitStack() as stack:
         address: Any = scheduler
         if not scheduler:
-            _log.info(f"Workers: {crew.workers}. Cores for each: {crew.threads}.")
-            address = stack.enter_context(_local_cluster(crew))
+            _log.info(f"Workers: {allocation.workers}. Cores for each: {allocation.threads}.")
+            address = stack.enter_context(_local_cluster(allocation))
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError):
             raise InputError(f"No dask scheduler answers at {scheduler!r}.") from None
         if not client.nthreads():
             _log.info("Waiting for workers to join the scheduler.")
-        yield Workers(client, None if scheduler else crew.threads)
+        yield Workers(client, None if scheduler else allocation.threads)
 
 
 @contextmanager
-def _local_cluster(crew: WorkerAllocation) -> Iterator[LocalCluster]:
-    """On the loopback address, and with keys of its own, or any user of this machine could have it run their code."""
-    libraries = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), crew.threads)
+def _local_cluster(allocation: WorkerAllocation) -> Iterator[LocalCluster]:
+    """A cluster on the loopback address, with keys of its own so that no other user can have it run their code."""
+    libraries = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), allocation.threads)
     # Each scan reuses the memory of the last. dask's own choice returns it at once, and pays in page faults.
     memory = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**29}
     with _hidden_from_workers(), dask.config.set(_LOCAL | {"distributed.nanny.pre-spawn-environ": libraries | memory}):
         try:
             cluster = LocalCluster(
-                n_workers=crew.workers,
+                n_workers=allocation.workers,
                 threads_per_worker=1,
                 memory_limit=0,  # a worker that dask has paused would wait for ever
                 host="127.0.0.1",
@@ -207,8 +207,9 @@ def _local_cluster(crew: WorkerAllocation) -> Iterator[LocalCluster]:
 
 @contextmanager
 def _hidden_from_workers() -> Iterator[None]:
-    """A new process would run the caller's script again. And dask leaves its workers' environment in the caller's."""
-    main, environment = sys.modules["__main__"], dict(os.environ)
+    """Hide the caller's script, which a new process would run again, and undo dask's changes to the environment."""
+    main = sys.modules["__main__"]
+    environment = dict(os.environ)
     sys.modules["__main__"] = ModuleType("__main__")
     try:
         yield

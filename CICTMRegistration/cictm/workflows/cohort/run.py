@@ -3,33 +3,44 @@
 import io
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from cictm.errors import InputError, RunError
 from cictm.geometry.grid import Grid
 from cictm.io import output_dir, result_folder
-from cictm.io.atomic import FileInUse, check_writable
+from cictm.io.atomic import FileInUse, remove
 from cictm.io.image_writing import write_image
 from cictm.io.nifti import AVERAGE
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
-from cictm.options import KEEPABLE, Device, Method, shard_rows
+from cictm.options import KEEPABLE, Device, Method, RegistrationOptions, shard_rows
+from cictm.pipeline.driver import ScanSource
 from cictm.preprocessing.scan import Scan
+from cictm.reporting import colours
+from cictm.reporting.slices import Planes, Scale, jpeg
 from cictm.runtime import threads as thread_owner
 from cictm.runtime.progress import CountCallback
 from cictm.workflows.batch import capacity
-from cictm.workflows.batch.layout import FIXED, FIXED_MASK, GALLERY, PROBLEM, RECORD, RESULTS, SUMMARY
-from cictm.workflows.batch.plan import File, Plan
-from cictm.workflows.batch.workers import TaskFailure, worker_pool
-from cictm.workflows.cohort import summary
-from cictm.workflows.cohort.store import Cohort, file_stat_digest
-from cictm.workflows.cohort.task import MemberTask
+from cictm.workflows.batch.fingerprints import file_stat_digest, fingerprint
+from cictm.workflows.batch.provenance import Target, for_workers, read_target
+from cictm.workflows.batch.scans import File, ScanList, absolute_path, read_entry
+from cictm.workflows.batch.tasks import TaskFailure
+from cictm.workflows.batch.workers import Workers, worker_pool
+from cictm.workflows.cohort import store, summary
+from cictm.workflows.cohort.store import FIXED, FIXED_MASK, PREVIEW, PROBLEM, RECORD, RESULTS, STAMP, Cohort
+from cictm.workflows.registration_outputs import RegistrationOutputs
+from cictm.workflows.result import Registration
 
-_FILES = (SUMMARY, GALLERY, FIXED, FIXED_MASK)
+_FILES = (store.SUMMARY, store.GALLERY, FIXED, FIXED_MASK)
 _BYTES_PER_NUMBER = 3.6  # compressed
 _log = logging.getLogger("cictm")
 
@@ -71,59 +82,116 @@ def cohort(
     Raises:
         InputError: If the table, the fixed scan, an option or the folder is refused. A bad scan is only listed.
     """
-    omitted, folder = _omitted(keep), as_path(output).absolute()
-    plan = Plan.of(scans, method, smoothness, weights, device, threads, initial, moving_mask, moving_exclude)
-    places = list(plan.entries)[shard_rows(shard)]
-    recipe = plan.recipe(fixed, fixed_mask, fixed_exclude)
-    check_writable(folder, f"The output folder {str(folder)!r}")
-    written = [folder / name for name in (RECORD, RESULTS, *_FILES)]
-    plan.check_apart(written, recipe.fixed, recipe.fixed_mask, recipe.fixed_exclude)
-    grids = capacity.sample_grids([plan.entries[place].image for place in places])
-    crew = capacity.allocate_workers(len(places), grids, threads, "cpu" if scheduler else device)
-    with thread_owner.limited_to(crew.workers * crew.threads):
-        fixed_scan = recipe.read_fixed()
-    task = MemberTask(recipe, recipe.made_with(fixed_scan), omitted)
-    _check_disk([folder / place for place in plan.entries], fixed_scan.image.grid, grids, omitted)
-    stamps = {place: file_stat_digest(entry) for place, entry in plan.entries.items()}
+    omitted = _omitted(keep)
+    folder = as_path(output).absolute()
+    options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads, initial))
+    table = ScanList.read(scans, moving_mask, moving_exclude)
+    if (fixed_file := absolute_path(fixed)) is None:
+        raise InputError("The fixed scan of a study must be a file, or mni152.")
+    source = ScanSource(fixed_file, "fixed", absolute_path(fixed_mask), absolute_path(fixed_exclude))
+    table.check_output(folder, (RECORD, RESULTS, *_FILES), (fixed, fixed_mask, fixed_exclude, options.weights, initial))
+    entries = store.by_subfolder(table.entries)
+    stamps = {key: file_stat_digest(entry) for key, entry in entries.items()}
+    jobs = [MemberJob(entry, folder / key, stamps[key]) for key, entry in entries.items()][shard_rows(shard)]
+    grids = capacity.sample_grids([job.entry for job in jobs])
+    allocation = capacity.allocate_workers(len(jobs), grids, threads, device, scheduler)
+    with thread_owner.limited_to(allocation.workers * allocation.threads):
+        target, fixed_scan = read_target(source, options)
+    task = MemberTask(target, omitted)
+    _check_disk([folder / key for key in entries], fixed_scan.image.grid, grids, omitted)
 
     def summarise(images: dict[str, bytes] | None = None) -> tuple[Cohort, list[str]]:
         with output_dir.lock_output_dir(folder, RECORD, _FILES, wait=True):
-            return summary.rewrite(folder, plan.source, plan.entries, stamps, task.made_with, images)
+            return summary.rewrite(folder, table.source, entries, stamps, target.made_with, images)
 
-    if unlisted := summarise(_fixed_files(fixed_scan))[1]:
+    _, unlisted = summarise(_fixed_files(fixed_scan))
+    if unlisted:
         _log.warning(f"You made decisions on {len(unlisted)} images that the table no longer lists, as {unlisted[0]}.")
     del fixed_scan
-    places.sort(key=lambda place: not task.has_all(folder / place))  # the quick ones first keeps the time left true
+    jobs.sort(key=lambda job: not task.has_all(job.folder))  # the quick ones first keeps the time left true
     try:
-        if jobs := [(plan.entries[place], folder / place, stamps[place]) for place in places]:
-            _run(task, jobs, scheduler, crew, progress or (lambda done, total: None))
+        if jobs:
+            with worker_pool(scheduler, allocation) as workers:
+                _register_all(task, jobs, workers, progress)
     except BaseException:
         with suppress(InputError, RunError, OSError):
             summarise()
         raise
     try:
-        return summarise()[0]
+        study, _ = summarise()
     except InputError as error:
         raise RunError(f"The registrations are done, but the summary was not written. {error}") from None
+    return study
 
 
-def _run(
-    task: MemberTask,
-    jobs: list[tuple[ScanRecord, Path, str]],
-    scheduler: str | None,
-    crew: capacity.WorkerAllocation,
-    progress: CountCallback,
-) -> None:
-    registered = unchanged = 0
-    with worker_pool(scheduler, crew) as workers:
-        progress(0, len(jobs))
-        for done, (index, outcome) in enumerate(workers.each(task, jobs), start=1):
-            if isinstance(outcome, TaskFailure):
-                with suppress(FileInUse):  # then the earlier reason stays, and the scan still counts as an error
-                    output_dir.write_text(jobs[index][1] / PROBLEM, outcome.reason + "\n")
-            registered, unchanged = registered + (outcome is True), unchanged + (outcome is False)
-            progress(done, len(jobs))
-    _log.info(f"Registered now: {registered}. Up to date already: {unchanged}.")
+class MemberJob(NamedTuple):
+    """One scan, the folder for its result, and its `file_stat_digest` when the run began."""
+
+    entry: ScanRecord
+    folder: Path
+    stamp: str
+
+
+@dataclass(frozen=True)
+class MemberTask:
+    """Registering the scans of a cohort, each into its folder. `omitted` are the files that the user does not want."""
+
+    target: Target
+    omitted: list[str]
+
+    def __call__(self, job: MemberJob) -> bool:
+        """Register a scan, unless its folder holds the result already. True if it was registered now."""
+        entry, folder, stamp = job
+        moving = read_entry(entry)
+        provenance = {"made_with": self.target.made_with, "scan_sha256": fingerprint(moving)}
+        with output_dir.lock_output_dir(folder, result_folder.REPORT, (), wait=True):
+            earlier = result_folder.read_report(folder)
+            if earlier and "made_with" not in earlier:
+                raise InputError("Its folder holds a result that is not this cohort's; move that elsewhere.")
+            is_same = earlier and all(earlier.get(key) == value for key, value in provenance.items())
+            is_new = not (is_same and self.has_all(folder))
+            if is_new:
+                omitted = self.omitted
+                if earlier and is_same:  # a file that was kept before is kept again
+                    omitted = [name for name in omitted if name in earlier["omitted"]]
+                outputs = self.target.register(moving)
+                record: Any = {**outputs.record, **provenance, "omitted": omitted}  # the report's last part
+                outputs = replace(outputs, record=record)
+                with result_folder.destination(folder, companions=(PREVIEW, STAMP)).replacing() as staging:
+                    Registration(outputs.transforms, outputs).stage(staging)
+                    output_dir.stage(staging, {PREVIEW: _preview(outputs)})
+            output_dir.write_text(folder / STAMP, stamp)
+            remove(folder / PROBLEM)
+        return is_new
+
+    def has_all(self, folder: Path) -> bool:
+        """Whether a scan's folder has every wanted file, made in this way. The scan may have changed."""
+        report = result_folder.read_report(folder)
+        if report is None or report.get("made_with") != self.target.made_with:
+            return False
+        has_wanted = set(report["omitted"]) <= set(self.omitted) and (folder / PREVIEW).exists()
+        return has_wanted and result_folder.is_complete(folder, report)
+
+
+def _preview(outputs: RegistrationOutputs) -> bytes:
+    """The warped scan with the fixed brain's outline, above the log-Jacobian, each in three planes."""
+    qc = outputs.deformation_qc
+    planes = Planes(qc.fixed.mni_affine.matrix, qc.registered)
+    brain = planes.values(qc.fixed.mask.resample) > 0.5
+    warped = planes.marked(partial(qc.forward.warp, outputs.scans[1]), brain & ~ndimage.binary_erosion(brain))
+    volume = planes.coloured(qc.log_jacobian, Scale(colours.LOG_JACOBIAN, -1, 1, ""))
+    return jpeg(np.vstack([planes.in_a_row(pixels) for pixels in (warped, volume)]))
+
+
+def _register_all(task: MemberTask, jobs: list[MemberJob], workers: Workers, progress: CountCallback | None) -> None:
+    is_new = Counter[bool]()
+    for index, outcome in workers.each(task, jobs, progress):
+        if isinstance(outcome, TaskFailure):
+            with suppress(FileInUse):  # then the earlier reason stays, and the scan still counts as an error
+                output_dir.write_text(jobs[index].folder / PROBLEM, outcome.reason + "\n")
+        else:
+            is_new[outcome] += 1
+    _log.info(f"Registered now: {is_new[True]}. Up to date already: {is_new[False]}.")
 
 
 def _omitted(keep: str | Iterable[str]) -> list[str]:
@@ -137,7 +205,7 @@ def _omitted(keep: str | Iterable[str]) -> list[str]:
 
 
 def _check_disk(folders: list[Path], fixed: Grid, moving: Sequence[Grid], omitted: list[str]) -> None:
-    """For the images that are not there yet, of scans on such grids. All shards count: they share the disk."""
+    """Refuse to start if the missing images of scans on such grids would not fit. All shards share the disk."""
     numbers = dict.fromkeys(("warped", "log_jacobian", "displacement"), np.prod(fixed.shape))
     numbers["forward"] = 3 * np.prod(fixed.field_grid().shape)
     numbers["inverse"] = 3 * np.mean([np.prod(grid.field_grid().shape) for grid in moving or [fixed]])

@@ -2,39 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cictm.qc.schema import ChangeReport
+from cictm.workflows.batch.tasks import Status
 from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN, Figure, Region, figures_of, titles_of
 from cictm.workflows.longitudinal.timepoints import Timepoint
 
 _SHORTEST_YEARS = 1 / 24
 
 
-class Pair(NamedTuple):
+class VisitPair(NamedTuple):
     """Two visits and the folder of their result. Without a `report` the verdict is `error`."""
 
     before: Timepoint
     after: Timepoint
     folder: Path
-    verdict: str
+    verdict: Status
     reasons: list[str]
-    report: dict[str, Any] | None = None
+    report: ChangeReport | None = None
 
     @property
     def years(self) -> float:
-        """Between the two."""
+        """The interval between the two visits."""
         return self.after.years - self.before.years
 
     @property
     def figures(self) -> dict[Region, Figure]:
-        """See `figures_of`."""
+        """The change in volume of the whole brain and of each region, if it was measured."""
         return figures_of(self.report) if self.report else {}
 
 
 class Rate(NamedTuple):
-    """Both in percent per year."""
+    """An annualised change in volume and its scan-rescan error, both in percent per year."""
 
     change: float
     rescan_error: float
@@ -42,48 +44,50 @@ class Rate(NamedTuple):
 
 @dataclass(frozen=True)
 class Person:
-    """`rates` are by region, the whole brain first; none after a `fail` or an `error`. They span `years`."""
+    """One person's `rates` by region, the whole brain first, over `years`. A `fail` or an `error` has none."""
 
     subject: str
-    verdict: str
+    verdict: Status
     reasons: list[str]
     years: float
     rates: dict[str, Rate]
-    pairs: Sequence[Pair]
+    pairs: Sequence[VisitPair]
 
     @property
     def brain_pct_per_year(self) -> float | None:
-        """The whole brain's rate."""
+        """The annualised percentage brain volume change (PBVC)."""
         return self.rates[WHOLE_BRAIN].change if self.rates else None
 
-    @staticmethod
-    def of(subject: str, pairs: Sequence[Pair]) -> "Person":
-        """A pair that has no figures is left out, and named among the reasons."""
-        used = [pair for pair in pairs if pair.figures]
-        reasons = [
-            f"{pair.before.entry.name!r} to {pair.after.entry.name!r}{' is left out' * (not pair.figures)}: "
-            + " ".join(pair.reasons)
-            for pair in pairs
-            if pair.verdict != "pass"
-        ]
-        if not pairs:
-            return Person(subject, "error", ["There is only one visit."], 0, {}, pairs)
-        if not used:
-            return Person(subject, "fail" if any(pair.report for pair in pairs) else "error", reasons, 0, {}, pairs)
-        if not _all_joined(used):
-            return Person(subject, "fail", ["The visits seem to be of two people.", *reasons], 0, {}, pairs)
-        reasons += dict.fromkeys(pair.after.doubt for pair in used if pair.after.doubt)
-        years = max(pair.after.years for pair in used) - min(pair.before.years for pair in used)
-        regions = dict.fromkeys(region for pair in used for region in pair.figures)
-        parts = {region for pair in used for region, figure in pair.figures.items() if figure.is_part}
-        titles = titles_of(regions, parts)
-        rates = {titles[region]: rate for region in regions if (rate := _rate(region, used))}
-        if not rates:
-            reasons.append("The visits are too close in time to give a change per year.")
-        return Person(subject, "error" if not rates else "check" if reasons else "pass", reasons, years, rates, pairs)
+
+def fit_rates(subject: str, pairs: Sequence[VisitPair]) -> Person:
+    """A person's rates from all pairs of their visits. One that was not measured is left out, and named as a reason."""
+    used = [pair for pair in pairs if pair.figures]
+    reasons = [
+        f"{pair.before.entry.name!r} to {pair.after.entry.name!r}{'' if pair.figures else ' is left out'}: "
+        + " ".join(pair.reasons)
+        for pair in pairs
+        if pair.verdict != "pass"
+    ]
+    person = Person(subject, "error", reasons, years=0, rates={}, pairs=pairs)
+    if not pairs:
+        return replace(person, reasons=["There is only one visit."])
+    if not used:
+        return replace(person, verdict="fail") if any(pair.report for pair in pairs) else person
+    if not _all_joined(used):
+        return replace(person, verdict="fail", reasons=["The visits seem to be of two people.", *reasons])
+    reasons = [*reasons, *dict.fromkeys(pair.after.warning for pair in used if pair.after.warning)]
+    years = max(pair.after.years for pair in used) - min(pair.before.years for pair in used)
+    regions = dict.fromkeys(region for pair in used for region in pair.figures)
+    parts = {region for pair in used for region, change in pair.figures.items() if change.is_part}
+    titles = titles_of(regions, parts)
+    rates = {titles[region]: rate for region in regions if (rate := _rate(region, used))}
+    if not rates:
+        reasons.append("The visits are too close in time to give a change per year.")
+        return replace(person, reasons=reasons, years=years)
+    return replace(person, verdict="check" if reasons else "pass", reasons=reasons, years=years, rates=rates)
 
 
-def _all_joined(pairs: Sequence[Pair]) -> bool:
+def _all_joined(pairs: Sequence[VisitPair]) -> bool:
     """Whether the pairs link all of their visits."""
     links = [{id(pair.before), id(pair.after)} for pair in pairs]
     joined = links[0]
@@ -92,7 +96,7 @@ def _all_joined(pairs: Sequence[Pair]) -> bool:
     return joined == set().union(*links)
 
 
-def _rate(region: Region, pairs: Sequence[Pair]) -> Rate | None:
+def _rate(region: Region, pairs: Sequence[VisitPair]) -> Rate | None:
     """The least-squares slope through the pairs. With all of them it is that through the visits, and favours none."""
     pairs = [pair for pair in pairs if region in pair.figures]
     if max(pair.years for pair in pairs) < _SHORTEST_YEARS:

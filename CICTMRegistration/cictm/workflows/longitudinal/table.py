@@ -1,45 +1,52 @@
 """`cictm.change_per_year`: the change of everybody in a table of visits."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import cictm
 from cictm.errors import InputError, RunError
 from cictm.io import output_dir
-from cictm.io.atomic import REPORT, FileInUse, check_writable, replacing
+from cictm.io.atomic import REPORT, FileInUse, replacing
 from cictm.io.paths import as_path
 from cictm.io.tables import read_table
 from cictm.options import Device, Method, RegistrationOptions
+from cictm.qc.schema import ChangeReport
 from cictm.runtime.progress import CountCallback
 from cictm.runtime.stderr import suppress_stderr
 from cictm.workflows.batch import capacity
-from cictm.workflows.batch.layout import SUMMARY, place_of
-from cictm.workflows.batch.plan import File, Plan
-from cictm.workflows.batch.recipe import fingerprint, read_entry
-from cictm.workflows.batch.workers import TaskFailure, worker_pool
+from cictm.workflows.batch.fingerprints import fingerprint
+from cictm.workflows.batch.provenance import Provenance, check_worker, for_workers, provenance_of
+from cictm.workflows.batch.scans import File, ScanList, folder_name, read_entry
+from cictm.workflows.batch.tasks import TaskFailure
+from cictm.workflows.batch.workers import worker_pool
 from cictm.workflows.longitudinal import folder as change_folder
-from cictm.workflows.longitudinal.rates import Pair, Person
+from cictm.workflows.longitudinal.rates import Person, VisitPair, fit_rates
 from cictm.workflows.longitudinal.regions import read_labels
 from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN
-from cictm.workflows.longitudinal.run import checked, compare
-from cictm.workflows.longitudinal.timepoints import people_in
+from cictm.workflows.longitudinal.run import check_change_options, measure_change
+from cictm.workflows.longitudinal.timepoints import Timepoint, timepoints_by_person
 from cictm.workflows.longitudinal.verdict import WITHOUT_SKULL
 
-KIND, FORMAT = "table of changes", 1
-RECORD, RESULTS, REGIONS, PAIRS = "changes.json", "pairs", "regions.csv", "pairs.csv"
-
+KIND = "table of changes"
+FORMAT = 1
+RECORD = "changes.json"
+RESULTS = "pairs"
+SUMMARY = "summary.csv"
+REGIONS = "regions.csv"
+PAIRS = "pairs.csv"
 _FILES = (RESULTS, SUMMARY, REGIONS, PAIRS)
 _RATE = ("change_pct_per_year", "rescan_error_pct_per_year")
-_OF_A_PAIR = ("brain_volume_change_pct", "rescan_error_pct", "drift_pct")
+_PAIR_METRICS = ("brain_volume_change_pct", "rescan_error_pct", "drift_pct")
 _COLUMNS = {
     SUMMARY: ("subject", "verdict", *_RATE, "years", "reasons"),
     REGIONS: ("subject", "verdict", "region", *_RATE),
-    PAIRS: ("subject", "before", "after", "verdict", *_OF_A_PAIR, "years", "reasons", "notes", "folder"),
+    PAIRS: ("subject", "before", "after", "verdict", *_PAIR_METRICS, "years", "reasons", "notes", "folder"),
 }
 _BYTES_PER_PAIR = 4e7
 _log = logging.getLogger("cictm")
@@ -70,67 +77,60 @@ def change_per_year(
         InputError: If the table, an option or the folder is refused. A bad scan is only listed.
     """
     folder = as_path(output).absolute()
-    plan = Plan.of(scans, method, smoothness, weights, device, threads, None, None, None)
-    settings = checked(plan.settings)
-    made_with = {"method": method, "smoothness": float(smoothness), "weights": settings.weights}
-    made_with["version"] = cictm.__version__
-    people = people_in(list(plan.entries.values()), plan.source)
-    check_writable(folder, f"The output folder {str(folder)!r}")
-    plan.check_apart([folder / name for name in (RECORD, *_FILES)])
-    owners, pairs = [], []
-    for owner, visits in enumerate(people):
-        for before, after in combinations(visits, 2):
-            place = Path(RESULTS, *(Path(place_of(each.entry)).name[-40:].lstrip("-_") for each in (before, after)))
-            owners.append(owner)
-            pairs.append(Pair(before, after, folder / place, "pending", []))
+    options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads))
+    check_change_options(options)
+    made_with = provenance_of(options)
+    table = ScanList.read(scans)
+    people = timepoints_by_person(table.entries, table.source)
+    table.check_output(folder, (RECORD, *_FILES), [options.weights])
+    pairs = [_pending_pair(*two, folder) for visits in people for two in combinations(visits, 2)]
     needed = _BYTES_PER_PAIR * sum(not (pair.folder / REPORT).exists() for pair in pairs)
     _log.info(capacity.check_disk(folder, needed, "free some space"))
-    grids = capacity.sample_grids([entry.image for entry in plan.entries.values()])
-    crew = capacity.allocate_workers(len(pairs), grids, threads, "cpu" if scheduler else device)
+    grids = capacity.sample_grids(table.entries)
+    allocation = capacity.allocate_workers(len(pairs), grids, threads, device, scheduler)
     with output_dir.lock_output_dir(folder, RECORD, _FILES):
         _check_earlier(folder)
         _write(folder, made_with, {})  # an earlier run's tables would pass for this one's if it were stopped
-        task = _PairTask(settings, made_with)
-        own: list[list[Pair]] = [[] for _ in people]
-        for owner, pair in zip(owners, _run(task, pairs, scheduler, crew, progress), strict=True):
-            own[owner].append(pair)
-        results = [Person.of(visits[0].entry.subject, each) for visits, each in zip(people, own, strict=True)]
+        with worker_pool(scheduler, allocation) as workers:
+            pairs = _with_outcomes(pairs, workers.each(partial(_measure, options, made_with), pairs, progress))
+        pairs_of = defaultdict(list)
+        for pair in pairs:
+            pairs_of[pair.before.entry.person].append(pair)
+        results = [fit_rates(first.entry.subject, pairs_of[first.entry.person]) for first, *_ in people]
         try:
             _write(folder, made_with, _tables(folder, results))
         except FileInUse as error:
             raise RunError(f"The pairs are measured, but the tables were not written. {error}") from None
-    if any(pair.figures and WITHOUT_SKULL[0] in (pair.report or {})["notes"] for each in own for pair in each):
+    if any(pair.report and pair.figures and WITHOUT_SKULL[0] in pair.report["notes"] for pair in pairs):
         _log.warning(" ".join(("Some scans are stripped.", *WITHOUT_SKULL)))
     return results
 
 
-@dataclass(frozen=True)
-class _PairTask:
-    """What a worker does for two visits."""
+def _pending_pair(before: Timepoint, after: Timepoint, folder: Path) -> VisitPair:
+    names = (folder_name(visit.entry)[-40:].lstrip("-_") for visit in (before, after))
+    return VisitPair(before, after, folder.joinpath(RESULTS, *names), "pending", [])
 
-    settings: RegistrationOptions
-    made_with: dict[str, Any]
 
-    def __call__(self, pair: Pair) -> tuple[dict[str, Any], bool]:
-        """The pair's report, and whether it had to be made."""
-        if self.made_with["version"] != cictm.__version__:
-            raise RunError("A worker has not the same version as this run began with.")
-        labels, folder = pair.before.entry.labels, pair.folder
-        with suppress_stderr():
-            before, after = read_entry(pair.before.entry, "before"), read_entry(pair.after.entry, "after")
-            made_with = self.made_with | {"scans": [fingerprint(before), fingerprint(after)]}
-            made_with["labels"] = labels and read_labels(labels).fingerprint()
-            with output_dir.lock_output_dir(folder, REPORT, (), wait=True):
-                with suppress(InputError):
-                    report = output_dir.read_document(folder / REPORT, change_folder.KIND, change_folder.FORMAT)
-                    whole = all((folder / name).is_file() for name in change_folder.FILES)
-                    if whole and report.get("made_with") == made_with:
-                        return report, False
-                result = compare((lambda: before, lambda: after), self.settings, None, labels)
-                result.report["made_with"] = made_with
-                with replacing(folder, REPORT) as staging:
-                    result.stage(staging)
-        return result.report, True
+def _measure(options: RegistrationOptions, made_with: Provenance, pair: VisitPair) -> tuple[ChangeReport, bool]:
+    """What a worker does for two visits. Gives their report, and whether it had to be made."""
+    check_worker(provenance_of(options), made_with)
+    labels = pair.before.entry.labels
+    before = read_entry(pair.before.entry, "before")
+    after = read_entry(pair.after.entry, "after")
+    with suppress_stderr():
+        made_with = made_with | {"scans": [fingerprint(before), fingerprint(after)]}
+        made_with["labels"] = labels and read_labels(labels).fingerprint()
+        with output_dir.lock_output_dir(pair.folder, REPORT, (), wait=True):
+            with suppress(InputError):
+                report = output_dir.read_document(pair.folder / REPORT, change_folder.KIND, change_folder.FORMAT)
+                is_complete = all((pair.folder / name).is_file() for name in change_folder.FILES)
+                if is_complete and report.get("made_with") == made_with:
+                    return cast(ChangeReport, report), False
+            result = measure_change(before, after, options, labels)
+            result = replace(result, report=cast(ChangeReport, {**result.report, "made_with": made_with}))
+            with replacing(pair.folder, REPORT) as staging:
+                result.stage(staging)
+    return result.report, True
 
 
 def _check_earlier(folder: Path) -> None:
@@ -144,51 +144,50 @@ def _check_earlier(folder: Path) -> None:
                 raise InputError(f"{str(path)!r} is written anew, but has columns of yours; give it another name.")
 
 
-def _write(folder: Path, made_with: dict[str, Any], tables: dict[str, str]) -> None:
+def _write(folder: Path, made_with: Provenance, tables: dict[str, str]) -> None:
     """Replace the record and all tables together. Tables that are not given are removed."""
     with replacing(folder, RECORD, lambda _names: _COLUMNS) as staging:
         output_dir.stage(staging, tables | {RECORD: output_dir.as_document(KIND, FORMAT, {"made_with": made_with})})
 
 
-def _run(
-    task: _PairTask,
-    pairs: Sequence[Pair],
-    scheduler: str | None,
-    crew: capacity.WorkerAllocation,
-    progress: CountCallback | None,
-) -> list[Pair]:
-    """The same pairs, each with its outcome."""
-    finished, measured, unchanged, tell = list(pairs), 0, 0, progress or (lambda done, total: None)
-    with worker_pool(scheduler, crew) as workers:
-        tell(0, len(pairs))
-        for done, (index, outcome) in enumerate(workers.each(task, pairs), start=1):
-            if isinstance(outcome, TaskFailure):
-                finished[index] = pairs[index]._replace(verdict="error", reasons=[outcome.reason])
-            else:
-                report, is_new = outcome
-                finished[index] = pairs[index]._replace(
-                    verdict=report["verdict"], reasons=report["reasons"], report=report
-                )
-                measured, unchanged = measured + is_new, unchanged + (not is_new)
-            tell(done, len(pairs))
-    _log.info(f"Pairs measured now: {measured}. Up to date already: {unchanged}.")
+def _with_outcomes(pairs: Sequence[VisitPair], outcomes: Iterable[tuple[int, Any]]) -> list[VisitPair]:
+    """The pairs, each with its verdict and any report, from what `_measure` made of them."""
+    finished = list(pairs)
+    counts = Counter[bool]()
+    for index, outcome in outcomes:
+        if isinstance(outcome, TaskFailure):
+            finished[index] = pairs[index]._replace(verdict="error", reasons=[outcome.reason])
+        else:
+            report, is_new = outcome
+            finished[index] = pairs[index]._replace(verdict=report["verdict"], reasons=report["reasons"], report=report)
+            counts[is_new] += 1
+    _log.info(f"Pairs measured now: {counts[True]}. Up to date already: {counts[False]}.")
     return finished
 
 
 def _tables(folder: Path, people: Sequence[Person]) -> dict[str, str]:
     """The text of each table, by its file's name. They give intervals, but no date and no age."""
-    rows: dict[str, list[tuple]] = {name: [] for name in _COLUMNS}
+    rows: dict[str, list[dict]] = {name: [] for name in _COLUMNS}
     for person in people:
-        who, brain = (person.subject, person.verdict), person.rates.get(WHOLE_BRAIN, (None, None))
-        rows[SUMMARY].append((*who, *brain, round(person.years, 4), " ".join(person.reasons)))
-        rows[REGIONS] += [(*who, name, *each) for name, each in person.rates.items()]
-        for pair in person.pairs:
-            names = person.subject, pair.before.entry.name, pair.after.entry.name
-            report = pair.report or {}
-            found = pair.verdict, *map(report.get, _OF_A_PAIR), round(pair.years, 4)
-            place = pair.report and pair.folder.relative_to(folder).as_posix()
-            rows[PAIRS].append((*names, *found, " ".join(pair.reasons), " ".join(report.get("notes", ())), place))
-    return {
-        name: output_dir.as_csv(header, (dict(zip(header, row, strict=True)) for row in rows[name]))
-        for name, header in _COLUMNS.items()
+        who = {"subject": person.subject, "verdict": person.verdict}
+        rates = {region: dict(zip(_RATE, rate, strict=True)) for region, rate in person.rates.items()}
+        reasons = " ".join(person.reasons)
+        rows[SUMMARY].append({**who, **rates.get(WHOLE_BRAIN, {}), "years": round(person.years, 4), "reasons": reasons})
+        rows[REGIONS] += [{**who, "region": region, **rate} for region, rate in rates.items()]
+        rows[PAIRS] += [_pair_row(person.subject, pair, folder) for pair in person.pairs]
+    return {name: output_dir.as_csv(header, rows[name]) for name, header in _COLUMNS.items()}
+
+
+def _pair_row(subject: str, pair: VisitPair, folder: Path) -> dict[str, object]:
+    row = {
+        "subject": subject,
+        "before": pair.before.entry.name,
+        "after": pair.after.entry.name,
+        "verdict": pair.verdict,
+        "years": round(pair.years, 4),
+        "reasons": " ".join(pair.reasons),
     }
+    if pair.report:
+        row |= {name: pair.report.get(name) for name in _PAIR_METRICS}
+        row |= {"notes": " ".join(pair.report["notes"]), "folder": pair.folder.relative_to(folder).as_posix()}
+    return row

@@ -7,15 +7,17 @@ from numbers import Integral, Real
 from cictm.errors import InputError
 from cictm.options import thread_count
 
-FWHM_MM, VOXEL_MM, PERMUTATIONS = 6.0, 2.0, 5000
-ALPHA = 0.05  # a voxel is significant if its corrected p is below this
+FWHM_MM = 6.0
+VOXEL_MM = 2.0
+PERMUTATIONS = 5000
+ALPHA = 0.05  # a voxel is significant if its FWE-corrected p is below this
 
 Names = str | Iterable[str]
 
 
 @dataclass(frozen=True)
-class Options:
-    """See `cictm.morphometry`."""
+class MorphometryOptions:
+    """The model and the settings of a voxel-wise test, named as the keywords of `cictm.morphometry`."""
 
     effect: str
     covariates: tuple[str, ...] = ()
@@ -37,8 +39,8 @@ class Options:
             ("seed", self.seed, Integral, 0, 2**32 - 1),
         ):
             if not (isinstance(given, kind) and low <= given <= high):
-                whole = "a whole number " * (kind is Integral)
-                raise InputError(f"The {name} must be {whole}from {low} to {high}, not {given!r}.")
+                integer = "a whole number " if kind is Integral else ""
+                raise InputError(f"The {name} must be {integer}from {low} to {high}, not {given!r}.")
         thread_count(self.threads)
         if len(self.groups) not in (0, 2):
             raise InputError(f"The groups must be two, such as patient,control, not {','.join(self.groups)!r}.")
@@ -47,6 +49,6 @@ class Options:
 
 
 def listed(names: Names) -> tuple[str, ...]:
-    """From a list, or from one text with commas."""
+    """The names in a list, or in one text with commas."""
     parts = names.split(",") if isinstance(names, str) else map(str, names)
     return tuple(filter(None, map(str.strip, parts)))

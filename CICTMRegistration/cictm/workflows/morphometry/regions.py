@@ -14,10 +14,10 @@ from cictm.io.label_maps import POINTS_AT_ONCE, LabelMap
 
 
 class Regions(LabelMap):
-    """On any grid in the world of the brain `mask`, which is on the maps' grid.
+    """An atlas on the fixed image, whose regions' volumes can be measured in each scan from its Jacobian.
 
-    `outside` names the regions that reach beyond the brain. `sample` ([n, 3], LPS mm) has some of the labelled points,
-    from below upwards.
+    The labels may be on any grid in the world of the brain `mask`, which is on the maps' grid. `outside` names the
+    regions that reach beyond the brain. `sample` ([n, 3], LPS mm) has some labelled points, from below upwards.
     """
 
     def __init__(self, source: Source, mask: Volume) -> None:
@@ -46,21 +46,22 @@ class Regions(LabelMap):
         total = sparse.csr_array(shape)
         for regions, indices in self.labelled():
             for some in np.array_split(offsets, min(len(offsets), 1 + len(offsets) * len(indices) // POINTS_AT_ONCE)):
-                points = (
-                    np.round(apply_affine(to_index, indices[:, None] + some), 3).reshape(-1, 3).clip(0, grid.size - 1)
-                )
+                points = apply_affine(to_index, indices[:, None] + some).reshape(-1, 3)
+                points = points.round(3).clip(0, grid.size - 1)
                 rows = np.repeat(regions, len(some))
-                for shares, voxels in _corners(points, grid):
-                    kept = shares > 0
-                    total += sparse.csr_array((shares[kept], (rows[kept], voxels[kept])), shape)
+                for weights, voxels in _corners(points, grid):
+                    kept = weights > 0
+                    total += sparse.csr_array((weights[kept], (rows[kept], voxels[kept])), shape)
         voxels, renumbered = np.unique(total.indices, return_inverse=True)
         return voxels, sparse.csr_array((total.data * self.grid.voxel_volume / len(offsets), renumbered, total.indptr))
 
 
 def _corners(points: np.ndarray, grid: Grid) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each of the eight voxels around [n, 3] indices (x, y, z): its trilinear weight and its flat index."""
-    low, strides = np.floor(points), np.cumprod([1, *grid.size[:2]])
-    beyond, first = (points - low).T, low.astype(np.int64) @ strides
+    strides = np.cumprod([1, *grid.size[:2]])
+    low = np.floor(points)
+    first = low.astype(np.int64) @ strides
+    beyond = (points - low).T
     weights = np.stack([1 - beyond, beyond])
     for x, y, z in product((0, 1), repeat=3):
         yield weights[x, 0] * weights[y, 1] * weights[z, 2], first + strides @ (x, y, z)

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from threadpoolctl import threadpool_limits
 
 from cictm.errors import InputError
 from cictm.geometry.grid import Grid
-from cictm.io import itk
+from cictm.io import itk, output_dir
+from cictm.io.atomic import REPORT
 from cictm.io.images import Source, path_of
 from cictm.io.paths import as_path
 from cictm.runtime import threads as thread_owner
-from cictm.workflows.batch.layout import FIXED, FIXED_MASK
-from cictm.workflows.cohort.store import Cohort
-from cictm.workflows.morphometry import figures, findings, permutation, saving
+from cictm.workflows.batch.tasks import map_in_threads
+from cictm.workflows.cohort.store import FIXED, FIXED_MASK, Cohort
+from cictm.workflows.morphometry import figures
 from cictm.workflows.morphometry import report as reporting
-from cictm.workflows.morphometry.findings import Maps, Rows
-from cictm.workflows.morphometry.options import FWHM_MM, PERMUTATIONS, VOXEL_MM, Names, Options, listed
-from cictm.workflows.morphometry.parallel import for_each
+from cictm.workflows.morphometry.options import FWHM_MM, PERMUTATIONS, VOXEL_MM, MorphometryOptions, Names, listed
+from cictm.workflows.morphometry.permutation_glm import draw_permutations, permutation_test
 from cictm.workflows.morphometry.regions import Regions
-from cictm.workflows.morphometry.selection import Sample
+from cictm.workflows.morphometry.report import Maps, Rows
+from cictm.workflows.morphometry.selection import Registered, Sample, select_sample
 from cictm.workflows.morphometry.smoothing import Smoother, read_file, read_map
 
 Progress = Callable[[str, int, int], None]  # what is counted (maps, then voxels), how many are done, and of how many
@@ -60,7 +62,7 @@ def morphometry(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Morphometry:
-    """Test at each voxel whether local volume goes with `effect`, corrected for the whole brain by permutation.
+    """Tensor-based morphometry: a GLM of log-Jacobians at each voxel, with FWE correction by permutation.
 
     Args:
         cohort: A result of `cictm.cohort`, or its folder. Its table and summary.csv are read as they are now.
@@ -81,36 +83,57 @@ def morphometry(
     Raises:
         InputError: With one line that says what is refused, and why.
     """
-    names = listed(covariates), listed(groups), listed(categorical)
-    options = Options(effect or "", *names, site, absolute, fwhm, voxel_size, permutations, seed, threads)
+    options = MorphometryOptions(
+        effect=effect or "",
+        covariates=listed(covariates),
+        groups=listed(groups),
+        categorical=listed(categorical),
+        site=site,
+        absolute=absolute,
+        fwhm=fwhm,
+        voxel_size=voxel_size,
+        permutations=permutations,
+        seed=seed,
+        threads=threads,
+    )
     if not effect and labels is None:
         raise InputError("Name a column to test in --effect, or give --labels for regional volumes.")
-    folder, inputs = None if output is None else as_path(output), list(filter(None, [path_of(labels)]))
-    files = [*saving.OF_THE_TEST * bool(effect), *saving.OF_THE_LABELS * (labels is not None)]
-    if folder:
-        saving.check_folder(folder, files, inputs)
+    progress = progress or (lambda things, done, total: None)
+    files = list(reporting.TEST_FILES) if effect else []
+    if labels is not None:
+        files += reporting.LABEL_FILES
+    inputs = list(filter(None, [path_of(labels)]))
+    destination = None if output is None else reporting.destination(as_path(output), inputs)
+    if destination:
+        destination.check(files)
     study = Cohort.read(cohort.folder if isinstance(cohort, Cohort) else as_path(cohort))
-    sample, progress = Sample.of(study, options), progress or (lambda things, done, total: None)
-    draws = permutation.draw_permutations(sample.model, permutations, seed) if sample.model else None
+    sample = select_sample(study, options)
+    draws = draw_permutations(sample.design, permutations, seed) if sample.design else None
     with thread_owner.limited_to(threads):
         fixed, mask = (read_file(study.folder / name, "run cictm cohort again") for name in (FIXED, FIXED_MASK))
-        regions, smoother = None if labels is None else Regions(labels, mask), Smoother(mask, fwhm, voxel_size)
+        regions = None if labels is None else Regions(labels, mask)
+        smoother = Smoother(mask, fwhm, voxel_size)
         values, volumes = measure(sample, mask.grid, smoother, regions, absolute, progress)
-        maps, clusters, test = None, [], None
-        if sample.model and draws:
-            statistics = permutation.infer(values, sample.model, draws, partial(progress, "voxels"))
-            maps = Maps.of(statistics, smoother)
-            clusters = findings.clusters(maps, regions)
-            test = reporting.of_the_test(sample.model, options, maps, statistics, len(clusters))
-        report = reporting.report(sample, options, test, regions, files)
-        rows = findings.volume_rows(sample, regions, volumes) if regions else []
-        if folder:
-            contents = saving.of_the_labels(rows, figures.of_labels(regions, fixed, mask)) if regions else {}
-            if maps:
-                picture = figures.of_effect(maps, fixed, report["test"]["title"], report["test"]["units"])
-                contents |= saving.of_the_test(maps, clusters, picture)
-            saving.save(folder, contents, report, inputs)
-    images = {name: itk.to_image(voxels, smoother.grid) for name, voxels in (maps.stored() if maps else {}).items()}
+        maps = test = None
+        clusters = []
+        if sample.design and draws:
+            statistics = permutation_test(values, sample.design, draws, partial(progress, "voxels"))
+            maps = Maps.from_statistics(statistics, smoother)
+            clusters = reporting.cluster_rows(maps, regions)
+            test = reporting.describe_test(sample.design, options, maps, statistics, len(clusters))
+        report = reporting.build_report(sample, options, test, regions, files)
+        rows = reporting.volume_rows(sample, regions, volumes) if regions else []
+        if destination:
+            contents: dict[str, str | bytes] = {REPORT: output_dir.as_json(report)}
+            if regions:
+                contents[reporting.VOLUMES] = output_dir.as_csv(list(rows[0]), rows)
+                contents[reporting.LABELS] = figures.of_labels(regions, fixed, mask)
+            if maps and test:
+                contents |= maps.files()
+                contents[reporting.CLUSTERS] = output_dir.as_csv(reporting.CLUSTER_COLUMNS, clusters)
+                contents[reporting.FIGURE] = figures.of_effect(maps, fixed, test["title"], test["units"])
+            destination.write(contents)
+    images = {name: itk.to_image(voxels, smoother.grid) for name, voxels in maps.stored().items()} if maps else {}
     return Morphometry(report, clusters, rows, images)
 
 
@@ -119,19 +142,23 @@ def measure(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Read each map, which is on `grid`, once and keep only what is needed.
 
-    Returns the model's scans as float32 [scan, voxel] log volume ratios, and by name each usable scan's volumes.
+    Returns the design's scans as float32 [scan, voxel] log volume ratios, and by name each usable scan's volumes.
     """
     scans = sample.usable if regions else sample.used
-    rows = {scan.entry.name: row for row, scan in enumerate(sample.used)} if sample.model else {}
-    values, volumes = np.empty((len(rows), smoother.inside.sum()), np.float32), {}
+    rows = {scan.entry.name: row for row, scan in enumerate(sample.used)} if sample.design else {}
+    values = np.empty((len(rows), smoother.inside.sum()), np.float32)
+    volumes = {}
 
-    def take(index: int) -> None:
-        scan = scans[index]
-        voxels, name, affine = read_map(scan, grid), scan.entry.name, scan.report["affine_log_volume"]
+    def take(scan: Registered) -> None:
+        voxels = read_map(scan, grid)
+        name = scan.entry.name
+        affine = scan.report["affine_log_volume"]
         if name in rows:
             values[rows[name]] = smoother(voxels) + (affine if absolute else 0)
         if regions:
             volumes[name] = regions.volumes(voxels, affine)
 
-    for_each(take, range(len(scans)), lambda done: progress("maps", done, len(scans)))
+    progress("maps", 0, len(scans))
+    with threadpool_limits(1, user_api="blas"):
+        map_in_threads(take, scans, partial(progress, "maps"))
     return values, volumes

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cictm.errors import InputError
 from cictm.io import result_folder
 from cictm.io.scan_table.record import ScanRecord
 from cictm.options import DEFORMABLE
-from cictm.workflows.batch.layout import SUMMARY
-from cictm.workflows.cohort.store import Cohort, Member
-from cictm.workflows.morphometry.design import Model, build
-from cictm.workflows.morphometry.options import Options
+from cictm.workflows.cohort.store import SUMMARY, Cohort, Member, MemberReport
+from cictm.workflows.morphometry.design_matrix import DesignMatrix, build_design
+from cictm.workflows.morphometry.options import MorphometryOptions
 
-_MOST_UNLIKE = 0.2  # share of the scans; more are a second kind of scan, not strays
+_MOST_UNLIKE = 0.2  # fraction of the scans; more are a second kind of scan, not strays
 _EXCLUDE = f"write exclude in the column decision of {SUMMARY}"
 
 
@@ -24,66 +23,66 @@ class Registered(NamedTuple):
 
     entry: ScanRecord
     map: Path
-    report: dict[str, Any]
+    report: MemberReport
 
 
 class Sample(NamedTuple):
-    """Of a cohort's `members`, the `usable` ones have a comparable map, and the `used` ones are the `model`'s rows.
+    """The scans of an analysis. Of a cohort's `members`, the `usable` ones have a comparable map.
 
-    Without a model, all usable ones are used. `left_out` says by name why each other scan is not.
+    The `used` ones are the rows of the `design`, or without one all usable ones. `left_out` says by name why each other
+    scan is not used.
     """
 
     members: list[Member]
     usable: list[Registered]
     used: list[Registered]
     left_out: dict[str, str]
-    model: Model | None
-
-    @staticmethod
-    def of(cohort: Cohort, options: Options) -> "Sample":
-        """Opens no map, so that a refusal comes at once."""
-        if (method := cohort.made_with["method"]) not in DEFORMABLE:
-            raise InputError(
-                f"The cohort was registered with the method {method}, which measures no local volume; "
-                "run cictm cohort again with --method refined."
-            )
-        members = list(_as_shown(cohort.members))
-        usable, left_out = _usable(members)
-        if not options.effect:
-            return Sample(members, usable, usable, left_out, None)
-        model = build([scan.entry for scan in usable], options)
-        used = [usable[index] for index in model.used]
-        _refuse_edits(members, {"subject", "site", model.effect.name, *(column.name for column in model.covariates)})
-        _refuse_repeats(used)
-        return Sample(members, usable, used, left_out | model.left_out, model)
+    design: DesignMatrix | None
 
 
-def _as_shown(members: Sequence[Member]) -> Iterator[Member]:
-    """Each under a name of its own, and with the summary's two measures of size as columns."""
+def select_sample(cohort: Cohort, options: MorphometryOptions) -> Sample:
+    """Choose the scans, and build the design. It opens no map, so that a refusal comes at once."""
+    if (method := cohort.made_with["method"]) not in DEFORMABLE:
+        raise InputError(
+            f"The cohort was registered with the method {method}, which measures no local volume; "
+            "run cictm cohort again with --method refined."
+        )
+    members = list(_with_names_and_sizes(cohort.members))
+    usable, left_out = _usable(members)
+    if not options.effect:
+        return Sample(members, usable, usable, left_out, None)
+    design = build_design([scan.entry for scan in usable], options)
+    used = [usable[index] for index in design.used]
+    _refuse_edits(members, {"subject", "site", design.effect.name, *(column.name for column in design.covariates)})
+    _refuse_repeats(used)
+    return Sample(members, usable, used, left_out | design.left_out, design)
+
+
+def _with_names_and_sizes(members: Sequence[Member]) -> Iterator[Member]:
+    """The members, each under a name of its own, and with the summary's two measures of size as columns."""
     times = Counter[str]()
     for member in members:
-        name, report = member.entry.name, member.report
+        name = member.entry.name
         times[name] += 1
-        sizes = (
-            {"affine_log_volume": report["affine_log_volume"], "brain_ml": report["moving"]["brain_ml"]}
-            if report
-            else {}
-        )
-        cells = {**member.entry.cells, **{column: str(size) for column, size in sizes.items()}}
-        yield replace(
-            member, entry=replace(member.entry, name=name + f" ({times[name]})" * (times[name] > 1), cells=cells)
-        )
+        if times[name] > 1:
+            name += f" ({times[name]})"
+        cells = dict(member.entry.cells)
+        if member.report:
+            cells["affine_log_volume"] = str(member.report["affine_log_volume"])
+            cells["brain_ml"] = str(member.report["moving"]["brain_ml"])
+        yield replace(member, entry=replace(member.entry, name=name, cells=cells))
 
 
 def _usable(members: Sequence[Member]) -> tuple[list[Registered], dict[str, str]]:
-    """In the table's order, and by each other scan's name why it is left out."""
+    """The scans with a comparable map, in the table's order; and by name, why each other one is left out."""
     if outdated := [member for member in members if member.outdated and member.decision != "exclude"]:
         raise InputError(
             f"The results were made with mixed settings: {len(outdated)} of {len(members)}, such as that of "
             f"{outdated[0].entry.name!r}, differ in {' and '.join(outdated[0].outdated)}. "
             "Run cictm cohort again, and let it finish."
         )
-    scans, left_out = [], {}
+    scans = []
+    left_out = {}
     for member in members:
         if member.why_left_out or member.report is None:
             left_out[member.entry.name] = member.why_left_out
@@ -101,7 +100,7 @@ def _usable(members: Sequence[Member]) -> tuple[list[Registered], dict[str, str]
 
 
 def _refuse_edits(members: Sequence[Member], columns: set[str]) -> None:
-    """A correction in the summary would be passed over."""
+    """Refuse a correction to one of the `columns` in summary.csv, which would have no effect."""
     for member in members:
         if not member.why_left_out and (edited := sorted(columns.intersection(member.edited))):
             raise InputError(
@@ -111,7 +110,7 @@ def _refuse_edits(members: Sequence[Member], columns: set[str]) -> None:
 
 
 def _refuse_repeats(scans: Sequence[Registered]) -> None:
-    """The model takes every scan for another person."""
+    """Refuse two scans of one person: the GLM takes its rows to be independent."""
     seen: dict[str, ScanRecord] = {}
     for entry, *_ in scans:
         if (first := seen.setdefault(entry.person, entry)) is not entry:
@@ -123,13 +122,13 @@ def _refuse_repeats(scans: Sequence[Registered]) -> None:
 
 
 def _unlike(scans: Sequence[Registered]) -> dict[str, str]:
-    """The registration adapts to each pair of scans, and a map shows that as much as it shows anatomy."""
+    """Why, by name, to leave out scans that the pipeline treated unlike most: their maps differ for that reason."""
     treatments = {scan.entry.name: _treatment(scan.report) for scan in scans}
-    ((usual, _),) = Counter(treatments.values()).most_common(1)
+    ((usual, _),) = Counter(tuple(each.items()) for each in treatments.values()).most_common(1)
     unlike = {
-        name: " and ".join(key for (key, value), (_, most) in zip(own, usual, strict=True) if value != most)
+        name: " and ".join(aspect for aspect, value in usual if own[aspect] != value)
         for name, own in treatments.items()
-        if own != usual
+        if own != dict(usual)
     }
     if len(unlike) > max(1, _MOST_UNLIKE * len(scans)):
         name, differing = next(iter(unlike.items()))
@@ -143,9 +142,9 @@ def _unlike(scans: Sequence[Registered]) -> dict[str, str]:
     }
 
 
-def _treatment(report: dict[str, Any]) -> tuple[tuple[str, object], ...]:
-    return (
-        ("the contrast found", (report["contrasts_differ"], report["moving"]["looks_like"] == "t1")),
-        ("the smoothness used", (report["reshaped"], report["smoothness_used"])),
-        ("the use of learned features", report["anatomy_sha256"]),
-    )
+def _treatment(report: MemberReport) -> dict[str, object]:
+    return {
+        "the contrast found": (report["contrasts_differ"], report["moving"]["looks_like"] == "t1"),
+        "the smoothness used": (report["reshaped"], report["smoothness_used"]),
+        "the use of learned features": report["anatomy_sha256"],
+    }

@@ -15,9 +15,10 @@ _FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
 
 
 class Smoother:
-    """For maps on the grid of a brain `mask`. `grid` has every n-th of its voxels, about `voxel_size` mm apart.
+    """Masked Gaussian smoothing and subsampling of maps that are on the grid of a brain `mask`.
 
-    `inside` (boolean, [z, y, x] on `grid`) marks the voxels that are tested. Lists of voxels are in its order.
+    `grid` has every n-th voxel, about `voxel_size` mm apart. `inside` (boolean, [z, y, x] on `grid`) marks the voxels
+    that are tested. Lists of voxels are in its order.
     """
 
     def __init__(self, mask: Volume, fwhm: float, voxel_size: float) -> None:
@@ -36,7 +37,7 @@ class Smoother:
         return np.asarray(self._blurred(voxels[self._box] * self._mask.array) / self._weight)
 
     def image(self, values: np.ndarray, outside: float = 0) -> Volume:
-        """On `grid`, from a value for each voxel."""
+        """An image on `grid`, from a value for each tested voxel."""
         array = np.full(self.grid.shape, outside, np.float32)
         array[self.inside] = values
         return Volume.from_array(array, self.grid)
@@ -66,7 +67,7 @@ def read_file(path: Path, remedy: str) -> Volume:
 
 
 def _box_around(mask: np.ndarray) -> tuple[slice, ...]:
-    """With a voxel to spare where there is one, because the filter repeats the outer voxels."""
+    """A mask's bounding box, with a voxel to spare where there is one, because the filter repeats the outer voxels."""
     return tuple(
         slice(max(indices.min() - 1, 0), min(indices.max() + 2, count))
         for indices, count in zip(np.nonzero(mask), mask.shape, strict=True)

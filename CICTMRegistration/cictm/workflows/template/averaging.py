@@ -1,4 +1,4 @@
-"""One round of a template: the mean of the warped brains, reshaped so that the mean warp to it is none."""
+"""The groupwise average of warped brains, with the shape update that makes it unbiased: the mean warp is undone."""
 
 from typing import NamedTuple
 
@@ -12,15 +12,17 @@ from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 from cictm.preprocessing.scan import PreprocessedScan
 
-_FIELD_MM, _INVERSE_STEPS = 2, 25
-_TYPICAL, _BRIGHTNESS = 70, 100  # each brain's percentile is scaled to this
+_FIELD_MM = 2
+_INVERSE_STEPS = 25
+_TYPICAL = 70  # this percentile of each brain
+_BRIGHTNESS = 100  # is scaled to this
 
 
 class TemplateContribution(NamedTuple):
-    """What one scan adds, as arrays that are small enough to send.
+    """What one scan adds to a template, as arrays that are small enough to send.
 
     `image` (float16, NaN where the scan is missing) and `mask` (boolean) are [z, y, x] on the template's grid. `warp`
-    is [3, z, y, x] every 2 mm on it: the displacement to the scan in LPS mm, without the pose of the head.
+    is [3, z, y, x] every 2 mm on it: the displacement to the scan in LPS mm, without the head's rotation and shift.
     """
 
     image: np.ndarray
@@ -28,15 +30,18 @@ class TemplateContribution(NamedTuple):
     warp: np.ndarray
 
     @staticmethod
-    def of(brain: PreprocessedScan, forward: Transform, grid: Grid, centre: np.ndarray) -> "TemplateContribution":
-        """`forward` takes the template's points to the `brain`'s. Sizes are measured from the template's `centre`."""
-        image, linear = brain.pyramid.levels[1], forward.affine[:3, :3]
+    def from_registration(
+        brain: PreprocessedScan, forward: Transform, grid: Grid, centre: np.ndarray
+    ) -> "TemplateContribution":
+        """A `brain`'s contribution. `forward` takes the template's points to it; sizes are measured from `centre`."""
+        image = brain.pyramid.levels[1]
+        linear = forward.affine[:3, :3]
         gain = _BRIGHTNESS / np.percentile(image.array[image.array > 0][::7], _TYPICAL)
-        unposed = Transform(affine(nearest_orthogonal(linear).T @ linear, centre, centre), forward.residual)
+        non_rigid = Transform(affine(nearest_orthogonal(linear).T @ linear, centre, centre), forward.residual)
         return TemplateContribution(
             (forward.warp(image, grid, extend=True).data[0] * gain).half().numpy(),
             forward.warp(brain.mask, grid).array > 0.5,
-            unposed.displacement_on(grid.with_spacing(_FIELD_MM)).data.numpy(),
+            non_rigid.displacement_on(grid.with_spacing(_FIELD_MM)).data.numpy(),
         )
 
 
@@ -44,18 +49,20 @@ class Average:
     """Weighted sums of `TemplateContribution`s, in memory that does not depend on their number."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._coarse, self.weight = grid, grid.with_spacing(_FIELD_MM), 0.0
+        self.weight = 0.0
+        self._grid = grid
+        self._coarse = grid.with_spacing(_FIELD_MM)
         self._image, self._seen, self._inside = torch.zeros(3, *grid.shape, dtype=torch.float64)
         self._warp = np.zeros((3, *self._coarse.shape))
 
-    def add(self, share: TemplateContribution, weight: float) -> None:
-        """In any order."""
-        image = torch.tensor(share.image)
+    def add(self, contribution: TemplateContribution, weight: float) -> None:
+        """Add one scan. They may come in any order."""
+        image = torch.tensor(contribution.image)
         seen = image.isfinite()
         self._image.add_(image.nan_to_num_(), alpha=weight)
         self._seen.add_(seen, alpha=weight)
-        self._inside.add_(seen & torch.tensor(share.mask), alpha=weight)
-        self._warp += weight * share.warp
+        self._inside.add_(seen & torch.tensor(contribution.mask), alpha=weight)
+        self._warp += weight * contribution.warp
         self.weight += weight
 
     def unbiased(self) -> tuple[Volume, float]:

@@ -19,12 +19,13 @@ from cictm.runtime import devices
 from cictm.runtime.progress import TimeLeft
 from cictm.workflows.batch import capacity, workers
 from cictm.workflows.batch.capacity import WorkerAllocation
-from cictm.workflows.batch.workers import TaskFailure, worker_pool
+from cictm.workflows.batch.tasks import TaskFailure
+from cictm.workflows.batch.workers import worker_pool
 from pretend_cuda import OLD_DRIVER, pretend_cuda
 
 
 @pytest.mark.parametrize(
-    ("tasks", "side", "threads", "granted", "crew"),
+    ("tasks", "side", "threads", "granted", "allocation"),
     [
         (100, 200, None, {}, (16, 1)),
         (4, 200, None, {}, (4, 4)),
@@ -36,9 +37,9 @@ from pretend_cuda import OLD_DRIVER, pretend_cuda
     ],
 )
 @pytest.mark.usefixtures("a_large_machine")
-def test_the_workers_fit_the_job(monkeypatch, tasks, side, threads, granted, crew):
+def test_the_workers_fit_the_job(monkeypatch, tasks, side, threads, granted, allocation):
     monkeypatch.setattr(os, "environ", granted)
-    assert capacity.allocate_workers(tasks, [Grid((side,) * 3, np.eye(4))], threads, "cpu") == crew
+    assert capacity.allocate_workers(tasks, [Grid((side,) * 3, np.eye(4))], threads, "cpu") == allocation
 
 
 @pytest.fixture
@@ -71,15 +72,15 @@ def workers_in_this_process():
 @pytest.mark.parametrize("wanted", ["cpu", "auto"])
 def test_two_cards_with_an_old_driver_cost_no_scan(workers_in_this_process, monkeypatch, wanted):
     pretend_cuda(monkeypatch, [8, 8], driver_error=OLD_DRIVER)
-    with worker_pool(workers_in_this_process, WorkerAllocation(1, 1)) as crew:
-        outcomes = dict(crew.each(lambda _: devices.choose_device(wanted)[0].type, range(4)))
+    with worker_pool(workers_in_this_process, WorkerAllocation(1, 1)) as pool:
+        outcomes = dict(pool.each(lambda _: devices.choose_device(wanted)[0].type, range(4)))
     assert list(outcomes.values()) == ["cpu"] * 4
 
 
 def test_a_schedulers_workers_each_keep_a_card_of_their_own(workers_in_this_process, monkeypatch):
     pretend_cuda(monkeypatch, [8, 8])
-    with worker_pool(workers_in_this_process, WorkerAllocation(1, 1)) as crew:
-        used = dict(crew.each(lambda _: (get_worker().address, devices.choose_device("auto")[1]), range(12)))
+    with worker_pool(workers_in_this_process, WorkerAllocation(1, 1)) as pool:
+        used = dict(pool.each(lambda _: (get_worker().address, devices.choose_device("auto")[1]), range(12)))
     assert sorted(card for _address, card in set(used.values())) == ["Card 0", "Card 1"]
 
 
@@ -93,8 +94,8 @@ def test_a_workers_traceback_reaches_the_callers_log_without_its_message(a_sched
     def reads_a_header(name):
         raise KeyError(name)
 
-    with caplog.at_level(logging.DEBUG, "cictm"), worker_pool(a_scheduler, WorkerAllocation(1, 1)) as crew:
-        ((_, problem),) = crew.each(reads_a_header, ["Doe^Jane"])
+    with caplog.at_level(logging.DEBUG, "cictm"), worker_pool(a_scheduler, WorkerAllocation(1, 1)) as pool:
+        ((_, problem),) = pool.each(reads_a_header, ["Doe^Jane"])
     assert "in reads_a_header" in caplog.text
     assert "KeyError" in problem.reason
     assert "Doe" not in caplog.text + problem.reason
@@ -105,8 +106,8 @@ def test_a_study_says_once_that_its_workers_fell_back_to_the_cpu(a_scheduler, ca
         if device.type != "cpu":
             raise torch.cuda.OutOfMemoryError
 
-    with worker_pool(a_scheduler, WorkerAllocation(1, 1)) as crew:
-        list(crew.each(lambda _: devices.on_device_or_cpu(too_large, torch.device("meta"), "a card"), range(3)))
+    with worker_pool(a_scheduler, WorkerAllocation(1, 1)) as pool:
+        list(pool.each(lambda _: devices.on_device_or_cpu(too_large, torch.device("meta"), "a card"), range(3)))
     assert caplog.messages.count("Falling back to the CPU: the GPU ran out of memory.") == 1
 
 
@@ -119,11 +120,12 @@ def test_a_task_that_raises_or_kills_its_worker_costs_only_itself():
         return 12 // (number - 3)
 
     environment = dict(os.environ)
-    with worker_pool(None, WorkerAllocation(1, 1)) as crew:
-        outcomes = dict(crew.each(task, range(5)))
+    with worker_pool(None, WorkerAllocation(1, 1)) as pool:
+        outcomes = dict(pool.each(task, range(5)))
         with pytest.raises(OSError, match=r"Timed out|closed"):  # a client without the run's key
-            Client(crew._client.scheduler.address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
-    assert (outcomes[0], outcomes[2], outcomes[4]) == (-4, TaskFailure("Refused."), 12)
+            Client(pool._client.scheduler.address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
+    assert [outcomes[0], outcomes[4]] == [-4, 12]
+    assert outcomes[2] == TaskFailure("Refused.")
     assert "worker died" in outcomes[1].reason
     assert "ZeroDivisionError" in outcomes[3].reason
     assert os.environ == environment
@@ -134,8 +136,8 @@ def test_a_fault_that_is_not_the_scans_ends_the_run(a_scheduler, error):
     def task(_):
         raise error
 
-    with worker_pool(a_scheduler, WorkerAllocation(1, 1)) as crew, pytest.raises(type(error), match=error.args[-1]):
-        list(crew.each(task, [0]))
+    with worker_pool(a_scheduler, WorkerAllocation(1, 1)) as pool, pytest.raises(type(error), match=error.args[-1]):
+        list(pool.each(task, [0]))
 
 
 def test_an_address_without_a_scheduler_is_refused(monkeypatch):
@@ -151,10 +153,10 @@ def test_a_scheduler_without_workers_is_not_waited_on_for_ever(monkeypatch):
     monkeypatch.setattr(workers, "_MINUTES_WITHOUT_WORKERS", 0)
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
-        worker_pool(cluster.scheduler_address, WorkerAllocation(1, 1)) as crew,
+        worker_pool(cluster.scheduler_address, WorkerAllocation(1, 1)) as pool,
         pytest.raises(RunError, match="no worker"),
     ):
-        list(crew.each(abs, [0]))
+        list(pool.each(abs, [0]))
 
 
 def test_the_time_left_forgets_how_quickly_finished_work_passed():

@@ -1,6 +1,7 @@
 """`cictm cohort` on a real scheduler with two workers, and on workers of its own."""
 
 import csv
+import hashlib
 import json
 import re
 import shutil
@@ -16,8 +17,11 @@ import SimpleITK as sitk
 import cictm
 import clusters
 import synthetic
-from cictm import InputError
+from cictm import InputError, resources
 from cictm.errors import RunError
+from cictm.options import RegistrationOptions
+from cictm.pipeline.driver import ScanSource
+from cictm.workflows.batch.provenance import ALGORITHM_VERSION, read_target
 from cictm.workflows.cohort.store import Cohort
 from interrupting import held_open
 
@@ -137,11 +141,33 @@ def test_other_settings_make_a_result_anew(study, rerun, change):
     assert (study / "out" / rows(study / "out")[0]["folder"] / "warped.nii.gz").exists()
 
 
-def test_results_of_other_settings_or_another_version_are_not_passed_off_as_current(study, rerun):
-    report = study / "out" / rows(study / "out")[0]["folder"] / "report.json"
-    report.write_text(report.read_text().replace(f'"version": "{cictm.__version__}"', '"version": "0.0"'))
-    assert [member.outdated for member in Cohort.read(study / "out").members] == [("version",), (), ()]
+def test_a_new_release_with_the_same_algorithm_redoes_nothing(study, rerun, monkeypatch):
+    monkeypatch.setattr(cictm, "__version__", "99.0")
+    assert rerun() == []
+
+
+@pytest.mark.parametrize("earlier", [f'"algorithm": {ALGORITHM_VERSION - 1}', '"version": "0.4.0"'])
+def test_a_result_of_another_algorithm_is_redone_and_keeps_its_decision(study, rerun, earlier):
+    first, *others = rows(study / "out")
+    save_summary(study / "out", [first | {"decision": "exclude"}, *others])
+    report = study / "out" / first["folder"] / "report.json"
+    report.write_text(report.read_text().replace(f'"algorithm": {ALGORITHM_VERSION}', earlier))
+    assert [member.outdated for member in Cohort.read(study / "out").members] == [("algorithm",), (), ()]
     assert rerun() == ["a.nii"]
+    assert [row["decision"] for row in rows(study / "out")] == ["exclude", "", ""]
+
+
+def test_the_bundled_weights_that_take_part_are_in_the_provenance(scans):
+    def made_with(**options):
+        target, _ = read_target(ScanSource(scans / "f.nii", "fixed", None, None), RegistrationOptions(**options))
+        return [target.made_with["weights"], target.made_with["anatomy"]]
+
+    checksums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in (resources.WEIGHTS, resources.ANATOMY)]
+    assert made_with() == checksums
+    assert made_with(weights="none") == [None, None]
+
+
+def test_results_of_other_settings_are_not_passed_off_as_current(study, rerun):
     assert rerun(method="rigid", shard="3/3") == ["c.nii"]
     assert [row["verdict"] == "pending" for row in rows(study / "out")] == [True, True, False]
     assert [member.outdated for member in Cohort.read(study / "out").members] == [("method",), ("method",), ()]
@@ -276,7 +302,8 @@ def test_killing_a_worker_and_then_the_run_changes_no_result(study):
     )
     for shard in [clusters.start("script.py"), clusters.start(*command.split(), "--shard", "2/2")]:
         shown, errors = shard.communicate()
-        assert (shard.returncode, errors) == (0, "")
+        assert errors == ""
+        assert shard.returncode == 0
     assert "1 of 1 scans" in shown
     assert files(study / "new") == files(study / "out")
     assert json.loads((study / "new" / "cohort.json").read_text())["format"] == 1

@@ -10,21 +10,22 @@ import pytest
 import SimpleITK as sitk
 from typer.testing import CliRunner
 
+import cictm
 import synthetic
 from cictm import InputError, resources
 from cictm.__main__ import app
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
-from cictm.workflows.longitudinal.rates import Pair, Person
+from cictm.workflows.longitudinal.rates import VisitPair, fit_rates
 from cictm.workflows.longitudinal.report_rows import rows_of
-from cictm.workflows.longitudinal.timepoints import Timepoint, people_in
+from cictm.workflows.longitudinal.timepoints import Timepoint, timepoints_by_person
 
 
 def years_in(folder, column, *cells):
     """Of one person's visits, in the table's order."""
     rows = "".join(f"p;{index}.nii;{cell}\n" for index, cell in enumerate(cells))
     (table := folder / "visits.csv").write_text(f"Subject ID;image;{column}\n{rows}", encoding="utf-8")
-    (visits,) = people_in(read_scan_table(table), table)
+    (visits,) = timepoints_by_person(read_scan_table(table), table)
     assert [visit.years for visit in visits] == sorted(visit.years for visit in visits)
     return [visit.years for visit in sorted(visits, key=lambda visit: visit.entry.name)]
 
@@ -100,14 +101,14 @@ def test_bids_sessions_are_ordered_by_their_own_table(tmp_path):
         (folder / f"sub-1_{session}_T1w.nii.gz").touch()
     (tmp_path / "participants.tsv").write_text("participant_id\tage\nsub-1\t60\n")
     with pytest.raises(InputError, match=r"sessions\.tsv"):
-        people_in(read_scan_table(tmp_path), tmp_path)
+        timepoints_by_person(read_scan_table(tmp_path), tmp_path)
     (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-pre\t60.25\nses-post\t62.75\n")
-    (visits,) = people_in(read_scan_table(tmp_path), tmp_path)
+    (visits,) = timepoints_by_person(read_scan_table(tmp_path), tmp_path)
     assert [(visit.years, "pre" in visit.entry.name) for visit in visits] == [(0, True), (2.5, False)]
     for session, date in (("ses-pre", "1877-06-15"), ("ses-post", "1879-12-01")):
         row = f"anat/sub-1_{session}_T1w.nii.gz\t{date}T13:45:30"
         (tmp_path / f"sub-1/{session}/sub-1_{session}_scans.tsv").write_text(f"filename\tacq_time\n{row}\n")
-    (visits,) = people_in(read_scan_table(tmp_path), tmp_path)
+    (visits,) = timepoints_by_person(read_scan_table(tmp_path), tmp_path)
     assert [visit.years for visit in visits] == pytest.approx([0, 899 / 365.25])
 
 
@@ -118,14 +119,15 @@ def pairs_of(years, volumes):
         for before, after in combinations(volumes, 2)
     )
     return [
-        Pair(*two, Path(), "pass", [], report) for two, report in zip(combinations(visits, 2), reports, strict=True)
+        VisitPair(*two, Path(), "pass", [], report)
+        for two, report in zip(combinations(visits, 2), reports, strict=True)
     ]
 
 
 def test_the_rate_and_its_error_are_those_of_a_line_through_the_visits():
     years, volumes = [0, 0.5, 2, 4.5], [0, -0.7, -1.1, -3.9]
     (slope, _), covariance = np.polyfit(years, volumes, 1, cov="unscaled")
-    person = Person.of("p", pairs_of(years, volumes))
+    person = fit_rates("p", pairs_of(years, volumes))
     assert (person.verdict, person.years) == ("pass", 4.5)
     assert person.rates["Whole brain"] == pytest.approx((slope, 0.3 * np.sqrt(covariance[0, 0] / 2)), abs=1e-4)
 
@@ -138,13 +140,13 @@ def with_regions(pair, source, changes):
 def test_a_segment_named_whole_brain_does_not_replace_the_whole_brain():
     pair = with_regions(pairs_of([0, 2], [0, -1])[0], "given", {"Whole brain": 8, "Whole brain (given)": 6})
     assert [change for _, change, _ in rows_of(pair.report)] == ["-1.00 %", "+8.00 %", "+6.00 %"]
-    assert Person.of("p", [pair]).brain_pct_per_year == -0.5
+    assert fit_rates("p", [pair]).brain_pct_per_year == -0.5
 
 
 def test_the_users_region_and_the_networks_of_that_name_have_a_rate_each():
     ab, ac, bc = pairs_of([0, 1, 2], [0, 0, 0])
     pairs = [with_regions(pair, "given", {"Ventricles": 5 * pair.years}) for pair in (ab, ac)]
-    rates = Person.of("p", [*pairs, with_regions(bc, "model-labelled", {"Ventricles": 2})]).rates
+    rates = fit_rates("p", [*pairs, with_regions(bc, "model-labelled", {"Ventricles": 2})]).rates
     assert {name: rate.change for name, rate in rates.items()} == {
         "Whole brain": 0,
         "Ventricles (given)": 5,
@@ -155,7 +157,7 @@ def test_the_users_region_and_the_networks_of_that_name_have_a_rate_each():
 def test_a_region_that_is_cut_off_in_one_visit_has_one_rate():
     names = "Cerebellum", "Cerebellum (part)", "Cerebellum (part)"
     pairs = zip(pairs_of([0, 1, 2], [0, 0, 0]), names, strict=True)
-    rates = Person.of("p", [with_regions(pair, "model-labelled", {name: -pair.years}) for pair, name in pairs]).rates
+    rates = fit_rates("p", [with_regions(pair, "model-labelled", {name: -pair.years}) for pair, name in pairs]).rates
     assert {name: rate.change for name, rate in rates.items()} == {"Whole brain": 0, "Cerebellum (part)": -1}
 
 
@@ -165,23 +167,24 @@ def test_a_region_that_is_cut_off_in_one_visit_has_one_rate():
 )
 def test_doubtful_times_get_check(tmp_path, column, cells, words):
     (table := tmp_path / "visits.csv").write_text(f"subject,image,{column}\np,a.nii,{cells[0]}\np,b.nii,{cells[1]}")
-    ((before, after),) = people_in(read_scan_table(table), table)
-    person = Person.of("p", [pairs_of([0, 1], [0, -1])[0]._replace(before=before, after=after)])
-    assert (person.verdict, words in person.reasons[0]) == ("check", True)
+    ((before, after),) = timepoints_by_person(read_scan_table(table), table)
+    person = fit_rates("p", [pairs_of([0, 1], [0, -1])[0]._replace(before=before, after=after)])
+    assert person.verdict == "check"
+    assert words in person.reasons[0]
 
 
 def test_two_people_under_one_name_get_no_rate():
     ab, *across, cd = pairs_of([0, 1, 2, 3], [0, -1, 0, -4])
-    person = Person.of("p", [ab, *(pair._replace(verdict="fail", report=None) for pair in across), cd])
+    person = fit_rates("p", [ab, *(pair._replace(verdict="fail", report=None) for pair in across), cd])
     assert (person.verdict, person.rates) == ("fail", {})
 
 
 def test_two_scans_within_days_give_no_rate():
-    person = Person.of("p", pairs_of([0, 0.01], [0, 0.2]))
+    person = fit_rates("p", pairs_of([0, 0.01], [0, 0.2]))
     assert (person.verdict, person.brain_pct_per_year) == ("error", None)
 
 
-def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(tmp_path, a_scheduler):
+def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(tmp_path, a_scheduler, monkeypatch):
     head = sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32)
     brain = sitk.SmoothingRecursiveGaussian(sitk.Mask(head, sitk.Resample(synthetic.template(), head) > 0), 0.8)
 
@@ -219,6 +222,7 @@ def test_a_table_gives_change_per_year_and_a_second_run_does_only_what_changed(t
     assert float(people[f"'{name}"]["change_pct_per_year"]) == pytest.approx(-1.5, abs=0.1)
 
     (tmp_path / "c.nii").write_bytes((tmp_path / "b.nii").read_bytes())
+    monkeypatch.setattr(cictm, "__version__", "99.0")  # a new release alone redoes nothing
     done, people = run()
     assert "measured now: 2. Up to date already: 1." in done.stdout
     assert "scans are the same" in people[f"'{name}"]["reasons"]

@@ -8,11 +8,11 @@ import pytest
 from scipy import stats
 
 from cictm import InputError
-from cictm.workflows.morphometry import permutation
+from cictm.workflows.morphometry.permutation_glm import draw_permutations
 from simulated_studies import (
     Groups,
     Quantity,
-    model_of,
+    design_of,
     noisy_site,
     outcome,
     statistics_of,
@@ -40,13 +40,13 @@ HALVES = [0] * 6 + [1] * 6
     ],
 )
 def test_a_column_is_read_as_it_was_meant(name, asked, cells, expected):
-    model = model_of({name: cells * 4}, asked)
-    assert model.effect.values == expected * 4
-    assert len(model.left_out) == 4 * (len(cells) - len(expected))
+    design = design_of({name: cells * 4}, asked)
+    assert design.effect.values == expected * 4
+    assert len(design.left_out) == 4 * (len(cells) - len(expected))
 
 
 def test_the_users_own_column_goes_before_the_summarys_of_that_name():
-    assert model_of({"table brain_ml": AGES, "brain_ml": range(12)}, "brain_ml").effect.values == AGES
+    assert design_of({"table brain_ml": AGES, "brain_ml": range(12)}, "brain_ml").effect.values == AGES
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,15 @@ def test_the_users_own_column_goes_before_the_summarys_of_that_name():
     ],
 )
 def test_numbered_sites_are_groups_and_other_numbers_only_if_named(column, options, freedom, blocks):
-    model = model_of({"x": AGES, column: ["1", "2", "3", "01", "2", "3"] * 2}, **options)
-    assert (model.freedom, list(map(len, model.blocks))) == (freedom, blocks)
+    design = design_of({"x": AGES, column: ["1", "2", "3", "01", "2", "3"] * 2}, **options)
+    assert design.dof == freedom
+    assert list(map(len, design.blocks)) == blocks
 
 
 def test_two_of_three_groups_are_compared_without_the_third():
-    model = model_of({"x": [1, 2, 3] * 5}, groups="1,3")
-    assert list(np.sign(model.tested)) == [1, -1] * 5
-    assert list(model.left_out.values()) == ["Its x is 2, which is not compared."] * 5
+    design = design_of({"x": [1, 2, 3] * 5}, groups="1,3")
+    assert list(np.sign(design.regressor)) == [1, -1] * 5
+    assert list(design.left_out.values()) == ["Its x is 2, which is not compared."] * 5
 
 
 @pytest.mark.parametrize(
@@ -104,14 +105,14 @@ def test_two_of_three_groups_are_compared_without_the_third():
 )
 def test_what_cannot_be_modelled_is_refused(columns, options, words):
     with pytest.raises(InputError, match=words):
-        permutation.draw_permutations(model_of(columns, **options), 1000, 0)
+        draw_permutations(design_of(columns, **options), 1000, 0)
 
 
 def test_t_is_the_smaller_of_students_and_welchs_where_no_group_is_noisier_throughout():
     ill = np.arange(12) < 4
     noise = np.random.default_rng(2).normal(size=(12, 3)) * np.where(ill[:, None], [0.3, 1, 3], 1)
     values = noise + np.outer(ill, [2, -2, 4])
-    found = statistics_of(values, model_of({"x": ill}))
+    found = statistics_of(values, design_of({"x": ill}))
     both = [stats.ttest_ind(values[ill], values[~ill], equal_var=equal).statistic for equal in (True, False)]
     assert found.variances == pytest.approx(1)
     assert np.abs(found.t) == pytest.approx(np.abs(both).min(axis=0))
@@ -124,7 +125,7 @@ def test_scans_are_weighted_by_the_variance_that_goes_with_their_columns():
     x = random.normal(size=25)
     variances = np.exp(0.6 * x) * np.where(sites == 1, 4, 1)
     values = random.normal(size=(25, 3000)) * np.sqrt(variances)[:, None] * random.uniform(1, 5, 3000) + x[:, None]
-    found = statistics_of(values, model_of({"x": x, "site": sites}), count=100)
+    found = statistics_of(values, design_of({"x": x, "site": sites}), count=100)
     ratios = (found.variances / variances)[:-1]
     assert ratios.max() / ratios.min() < 1.15
     scales = found.variances[:-1, None] ** -0.5
@@ -136,7 +137,7 @@ def test_scans_are_weighted_by_the_variance_that_goes_with_their_columns():
 def test_p_is_the_larger_of_the_exact_ones_from_all_permutations_and_all_sign_flips():
     ill = np.arange(10) < 4
     values = np.random.default_rng(2).normal(size=(10, 4)) + np.outer(ill, [0, 1, 2, -4])
-    found = statistics_of(np.column_stack([values, np.ones(10)]), model_of({"x": ill}), count=20_000)
+    found = statistics_of(np.column_stack([values, np.ones(10)]), design_of({"x": ill}), count=20_000)
     permuted = [np.isin(range(10), chosen) for chosen in combinations(range(10), 4)]
     flipped = np.array(list(product((1, -1), repeat=10))) * (ill - ill.mean())
 
@@ -151,14 +152,14 @@ def test_p_is_the_larger_of_the_exact_ones_from_all_permutations_and_all_sign_fl
 
 
 def test_permutations_stay_within_each_site():
-    orders = permutation.draw_permutations(model_of({"x": AGES, "site": ["a", "b"] * 6}), 200, 0).orders
+    orders = draw_permutations(design_of({"x": AGES, "site": ["a", "b"] * 6}), 200, 0).orders
     assert len(np.unique(orders, axis=1).T) > 190
     assert (range(0, 12, 2) == np.sort(orders[::2], axis=0).T).all()
 
 
 def test_a_perfect_fit_is_significant_and_has_its_sign():
     slopes = np.linspace(-1, 1, 20)
-    found = statistics_of(np.outer(HALVES, slopes), model_of({"x": HALVES}))
+    found = statistics_of(np.outer(HALVES, slopes), design_of({"x": HALVES}))
     assert found.slope == pytest.approx(slopes)
     assert (found.t * np.sign(slopes) > 100).all()
     assert (found.p < 0.05).all()
@@ -170,7 +171,7 @@ def test_a_perfect_fit_is_significant_and_has_its_sign():
     [
         Groups(8, 24, spread=3),
         Groups(8, 24, spread=2, adjusted=True),
-        Groups(8, 24, spread=3, share=0.3),
+        Groups(8, 24, spread=3, fraction=0.3),
         Groups(8, 24, spread=2, skew=1),
         Groups(8, 24, spread=2, common=1),
         Quantity(30, growth=2),

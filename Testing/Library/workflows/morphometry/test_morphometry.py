@@ -20,7 +20,7 @@ import synthetic
 import synthetic_cohort
 from cictm.__main__ import app
 from simulated_studies import t_by_the_book
-from synthetic_cohort import BRAIN, GRID, PLACES, bump, result_of, type_in
+from synthetic_cohort import BRAIN, GRID, POINTS, bump, result_of, type_in
 
 COUNT = 24
 GROWING, SHRINKING = synthetic.BRAIN_CENTRE + np.array([(-13, -4, 3), (12, 6, -5)])  # on the right, and on the left
@@ -77,7 +77,7 @@ def test_effect_and_t_are_those_of_least_squares_on_maps_smoothed_within_the_bra
     tested = sitk.GetArrayFromImage(result.maps["mask"]) > 0
     points = synthetic.world_points(result.maps["mask"])[tested].tolist()
     x, y, z = np.transpose([GRID.TransformPhysicalPointToIndex(point) for point in points])
-    assert np.allclose(PLACES[z, y, x], points, atol=1e-3)
+    assert np.allclose(POINTS[z, y, x], points, atol=1e-3)
     assert tested.sum() * np.prod(result.maps["mask"].GetSpacing()) == pytest.approx(4 / 3 * np.pi * 26**3, rel=0.05)
     sigmas = 8 / 2.3548 / np.array(GRID.GetSpacing()[::-1])
     weight, *sums = (ndimage.gaussian_filter(each * BRAIN, sigmas)[z, y, x] for each in (1.0, *a_study.maps))
@@ -286,7 +286,7 @@ def test_it_needs_no_dask():
 def test_a_regions_volume_is_the_integral_of_det_j_on_any_grid(tmp_path, spacing):
     """Over a box with edges e, the mean of exp(g·x) is the value at its centre times each sinh(g·e/2) / (g·e/2)."""
     gradient = np.array([0.05, -0.03, 0.02])
-    maps = [(PLACES - synthetic.BRAIN_CENTRE) @ gradient, np.zeros(BRAIN.shape), np.zeros(BRAIN.shape)]
+    maps = [(POINTS - synthetic.BRAIN_CENTRE) @ gradient, np.zeros(BRAIN.shape), np.zeros(BRAIN.shape)]
     reports = {0: {"affine_log_volume": 0.2}, 2: {"verdict": "fail"}}
     folder = synthetic_cohort.write(tmp_path / "cohort", maps, {"subject": ["=1+1"] * 3}, reports)
     grid = synthetic.oblique_grid(spacing, (-30, 15, 40), extent=(30, 28, 24))

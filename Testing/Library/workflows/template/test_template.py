@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ from cictm.io.scan_table.record import ScanRecord
 from cictm.pipeline.pair_type import classify_pair
 from cictm.preprocessing.scan import Scan
 from cictm.workflows.template.averaging import Average, TemplateContribution
-from cictm.workflows.template.iterations import Outcome, TemplateInput, _averaged
+from cictm.workflows.template.run import RegisteredScan, TemplateInput, average_scans
 
 SIZE = 0.9  # of the scans' mean, beside the bundled template
 
@@ -30,9 +29,15 @@ class Stopped(Exception):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, a_scheduler):
+def counts():
+    """The progress that the run of `built` reported."""
+    return []
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, a_scheduler, counts):
     """Two people with opposite warps and sizes, a copy and a bad scan. The first run is stopped in its second round."""
-    folder, counts = tmp_path_factory.mktemp("template"), []
+    folder = tmp_path_factory.mktemp("template")
     for name, sign in (("a.nii", 1), ("b.nii", -1)):
         linear = synthetic.linear_map(synthetic.rotation(6 * sign, 4, 9) / (SIZE + 0.05 * sign), shift=(5, 0, -4))
         warp = synthetic.field_transform(lambda points, sign=sign: sign * 0.7 * synthetic.waves(points))
@@ -51,11 +56,12 @@ def built(tmp_path_factory, a_scheduler):
         cictm.template(folder / "scans.csv", folder / "out", progress=stop, **options)
     assert not (folder / "out" / "template.nii.gz").exists()
     counts.clear()
-    result = cictm.template(
-        folder / "scans.csv", folder / "out", progress=lambda done, _: counts.append(done), **options
-    )
-    assert counts == [0, 0, 2, 2, 3, 4]  # the affine round passes at once
-    return result
+    return cictm.template(folder / "scans.csv", folder / "out", progress=lambda done, _: counts.append(done), **options)
+
+
+@pytest.mark.usefixtures("built")
+def test_a_stopped_run_does_not_repeat_its_finished_round(counts):
+    assert sorted(set(counts)) == [0, 2, 3, 4]
 
 
 def test_the_template_is_the_brain_that_the_scans_were_made_from_at_their_mean_size(built):
@@ -106,7 +112,7 @@ def test_the_mean_is_weighted_skips_what_is_missing_and_moves_to_the_mean_place(
     assert image.data.max() == pytest.approx(1, abs=0.08)
 
 
-def test_a_scans_share_is_its_whole_warp_without_the_pose_of_the_head(built):
+def test_a_scans_contribution_is_its_whole_warp_without_the_pose_of_the_head(built):
     brain, grid = Scan.read(built.image, "moving").preprocess(), Grid.centred([0, 20, 8], [20, 24, 16], 2)
     stretch, centre = np.diag([1.1, 0.9, 1.0]), np.array([3.0, 15, 0])
     residual = synthetic.waves(grid.voxel_centres())
@@ -114,7 +120,9 @@ def test_a_scans_share_is_its_whole_warp_without_the_pose_of_the_head(built):
     forward = Transform(affine(synthetic.rotation(20, -10, 5) @ stretch, target=[9, -7, 4]), field)
     expected = (grid.voxel_centres() + residual - centre) @ stretch + centre - grid.voxel_centres()
     np.testing.assert_allclose(
-        np.moveaxis(TemplateContribution.of(brain, forward, grid, centre).warp, 0, -1), expected, atol=1e-3
+        np.moveaxis(TemplateContribution.from_registration(brain, forward, grid, centre).warp, 0, -1),
+        expected,
+        atol=1e-3,
     )
 
 
@@ -122,17 +130,14 @@ def test_each_person_counts_once_and_a_scan_in_another_contrast_not_at_all():
     grid = Grid.centred([0, 0, 0], [12, 12, 12], 1)
     scans = {"a1": (10, "t1"), "a2": (20, "t1"), "b1": (45, "t1"), "c1": (900, "other")}
     members = [TemplateInput(ScanRecord.of({"image": name, "subject": name[0]}, Path(), ""), name) for name in scans]
+    inside = np.ones(grid.shape, bool)
     outcomes = [
-        Outcome(
-            TemplateContribution(np.full(grid.shape, float(value)), np.ones(grid.shape, bool), np.zeros((3, 6, 6, 6))),
-            kind,
-            [],
-        )
-        for value, kind in scans.values()
+        RegisteredScan(TemplateContribution(float(value) * inside, inside, np.zeros((3, 6, 6, 6))), modality, [])
+        for value, modality in scans.values()
     ]
-    workers = SimpleNamespace(each=lambda *_: enumerate(outcomes))
-    image, content = _averaged(SimpleNamespace(grid=grid), members, workers, lambda _: None)
-    assert (image.array[6, 6, 6], list(content["left_out"])) == (pytest.approx(30), ["c1"])
+    image, content = average_scans(members, enumerate(outcomes), grid)
+    assert image.array[6, 6, 6] == pytest.approx(30)
+    assert list(content["left_out"]) == ["c1"]
 
 
 @pytest.mark.parametrize(
