@@ -25,6 +25,11 @@ def nearest_orthogonal(linear: np.ndarray) -> np.ndarray:
     return left @ right
 
 
+def nearest_rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """The 4×4 rotation and shift that agrees with `matrix` at a point."""
+    return affine(nearest_orthogonal(matrix[:3, :3]), point, apply_affine(matrix, point))
+
+
 def log_volume(matrix: np.ndarray) -> float:
     """The natural logarithm of the factor by which a matrix enlarges volumes."""
     return float(np.linalg.slogdet(matrix[:3, :3])[1])

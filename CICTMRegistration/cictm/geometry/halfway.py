@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm.geometry.affines import apply_affine
+from cictm.geometry.affines import apply_affine, nearest_rigid
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.kernels import primitives
@@ -26,6 +26,10 @@ class HalfwayAffines(NamedTuple):
     def affine(self) -> np.ndarray:
         """4×4 from fixed points to moving points."""
         return self.to_moving @ np.linalg.inv(self.to_fixed)
+
+    def nearest_rigid(self, point: np.ndarray) -> "HalfwayAffines":
+        """The two rotations and shifts that agree with these matrices at a halfway point."""
+        return HalfwayAffines(nearest_rigid(self.to_fixed, point), nearest_rigid(self.to_moving, point))
 
     def midpoint(self, in_fixed: np.ndarray, in_moving: np.ndarray) -> np.ndarray:
         """The halfway point in the middle between a point of the fixed world and one of the moving world."""

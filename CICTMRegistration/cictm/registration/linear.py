@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cictm.geometry.affines import affine, apply_affine, log_volume, nearest_orthogonal
+from cictm.geometry.affines import affine, apply_affine, log_volume, nearest_rigid
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
@@ -150,19 +150,9 @@ def fit_pair(
 def fit_rigid_intrasubject(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> HalfwayAffines:
     """The rigid alignment of one person's two scans, from `affines` that are nearly right."""
     middle = apply_affine(np.linalg.inv(affines.to_fixed), fixed.points.mean(axis=0))
-    start = nearest_rigid_affines(affines, middle)
+    start = affines.nearest_rigid(middle)
     region = halfway_bounding_grid(fixed, moving, start)
     return fit_linear(fixed.pyramid, moving.pyramid, start, region, [2], rigid=True).affines
-
-
-def nearest_rigid_affines(affines: HalfwayAffines, point: np.ndarray) -> HalfwayAffines:
-    """The two rotations and shifts that agree with `affines` at a halfway point."""
-    return HalfwayAffines(_nearest_rigid(affines.to_fixed, point), _nearest_rigid(affines.to_moving, point))
-
-
-def _nearest_rigid(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
-    """The 4×4 rotation and shift that agrees with `matrix` at a point."""
-    return affine(nearest_orthogonal(matrix[:3, :3]), point, apply_affine(matrix, point))
 
 
 def _starts(
@@ -173,11 +163,11 @@ def _starts(
     in_mni = HalfwayAffines(fixed.mni_affine, moving.mni_affine)
     middle = in_mni.midpoint(fixed_centre, moving_centre)
     if rigid:
-        in_mni = nearest_rigid_affines(in_mni, middle)
+        in_mni = in_mni.nearest_rigid(middle)
     starts = [in_mni, HalfwayAffines(affine(1.0, middle, fixed_centre), affine(1.0, middle, moving_centre))]
     if initial is not None:
         if rigid:
-            initial = _nearest_rigid(initial, fixed_centre)
+            initial = nearest_rigid(initial, fixed_centre)
         # The larger brain is the more likely to be complete, and so to be aligned well to MNI152.
         fixed_is_larger = len(fixed.points) >= len(moving.points)
         to_fixed = in_mni.to_fixed if fixed_is_larger else np.linalg.inv(initial) @ in_mni.to_moving

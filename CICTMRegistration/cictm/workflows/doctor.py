@@ -75,29 +75,26 @@ def doctor(*, threads: int | None = None, progress: StageCallback | None = None)
         threads: CPU threads for the demo; by default as many as torch uses.
         progress: Called as each run of the demo starts, with its description and the fraction of runs done.
     """
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    software = (
+        f"CICTM {cictm.__version__}, Python {platform.python_version()}, PyTorch {torch.__version__} {build}, "
+        f"on {platform.system()} ({platform.machine()})."
+    )
     device, note = devices.choose_device("auto")
     if device.type == "cpu":
-        return Diagnosis(_software(), "cpu", note, _advice(note))
+        return Diagnosis(software, "cpu", note, _advice(note))
     tell = progress or (lambda stage, done: None)
     tell("Running the demo on the GPU", 0)
     on_gpu, gpu_seconds = _timed_demo("auto", threads)
     note = on_gpu.report["device_note"]
     if on_gpu.report["device"] == "cpu":
-        return Diagnosis(_software(), "cpu", note, _advice(note), gpu_failed=True)
+        return Diagnosis(software, "cpu", note, _advice(note), gpu_failed=True)
     tell("Running the demo on the CPU", 0.5)
     on_cpu, cpu_seconds = _timed_demo("cpu", threads)
     distances = _distances(on_gpu, on_cpu)
     comparison = DeviceComparison(gpu_seconds, cpu_seconds, float(distances.mean()), float(distances.max()))
     advice = _judgement(comparison)
-    return Diagnosis(_software(), "cuda", note, advice, gpu_failed=not comparison.agrees, comparison=comparison)
-
-
-def _software() -> str:
-    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
-    return (
-        f"CICTM {cictm.__version__}, Python {platform.python_version()}, PyTorch {torch.__version__} {build}, "
-        f"on {platform.system()} ({platform.machine()})."
-    )
+    return Diagnosis(software, "cuda", note, advice, gpu_failed=not comparison.agrees, comparison=comparison)
 
 
 def _timed_demo(device: Device, threads: int | None) -> tuple[Registration, float]:

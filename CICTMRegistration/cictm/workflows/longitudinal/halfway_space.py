@@ -19,7 +19,6 @@ from cictm.preprocessing.mni_template import mni_template
 from cictm.preprocessing.scan import PreprocessedScan
 from cictm.qc import maps, metrics
 from cictm.registration.fold_test import is_folded
-from cictm.registration.linear import nearest_rigid_affines
 from cictm.workflows.longitudinal.harmonisation import Harmonised
 
 _MARGIN_MM = 12
@@ -67,7 +66,7 @@ class HalfwayPair:
         before, after = brains
         fitted = registered.affines
         middle = fitted.midpoint(before.points.mean(axis=0), after.points.mean(axis=0))
-        half = _rigid_square_root(nearest_rigid_affines(fitted, middle).affine)
+        half = _rigid_square_root(fitted.nearest_rigid(middle).affine)
         back = np.linalg.inv(half)
         from_fit = (half @ fitted.to_fixed + back @ fitted.to_moving) / 2
         to_fit = np.linalg.inv(from_fit)

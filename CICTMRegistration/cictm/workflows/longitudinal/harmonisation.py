@@ -77,9 +77,7 @@ def prepare_visit(scan: Scan) -> tuple[PreprocessedScan, Visit]:
     return brain, Visit(matched, MaskedImage(head, shell) if shell else None, noise)
 
 
-def pyramids_within_both(
-    parts: Sequence[MaskedImage], affines: HalfwayAffines, device: torch.device
-) -> tuple[Pyramid, Pyramid]:
+def within_both(parts: Sequence[MaskedImage], affines: HalfwayAffines, device: torch.device) -> tuple[Pyramid, Pyramid]:
     """Before's and after's image at 1 and 2 mm on a device, missing outside what their regions have in common."""
 
     def within(own: MaskedImage, other: MaskedImage, to_other: np.ndarray) -> Pyramid:

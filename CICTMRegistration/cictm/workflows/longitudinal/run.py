@@ -29,13 +29,7 @@ from cictm.runtime import threads as thread_owner
 from cictm.runtime.progress import StageCallback
 from cictm.workflows.longitudinal import report as reporting
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair, RegisteredVisits
-from cictm.workflows.longitudinal.harmonisation import (
-    Harmonised,
-    Visit,
-    harmonise_visits,
-    prepare_visit,
-    pyramids_within_both,
-)
+from cictm.workflows.longitudinal.harmonisation import Harmonised, Visit, harmonise_visits, prepare_visit, within_both
 from cictm.workflows.longitudinal.regions import read_labels
 from cictm.workflows.longitudinal.result import Change
 
@@ -134,15 +128,15 @@ def _register_visits(
         harmonised = Harmonised(visits)
         if not (rough := RegisteredVisits(pair_type, affines, harmonised)).comparable:
             return rough
-        pyramids = pyramids_within_both([visit.brain for visit in visits], affines, device)
+        pyramids = within_both([visit.brain for visit in visits], affines, device)
         affines = _fit_closely(pyramids, affines, region, [2])
         if not pair_type.contrasts_differ:
             harmonised = harmonise_visits(visits, affines, region)
-        pyramids = pyramids_within_both([visit.brain for visit in harmonised.visits], affines, device)
+        pyramids = within_both([visit.brain for visit in harmonised.visits], affines, device)
         affines = _fit_closely(pyramids, affines, region, [1])
         registered = RegisteredVisits(pair_type, affines, harmonised)
         if len(skulls := [visit.skull for visit in harmonised.visits if visit.skull]) == 2:
-            skull, skull_match = _fit_skulls(pyramids_within_both(skulls, affines, device), affines, region)
+            skull, skull_match = _fit_skulls(within_both(skulls, affines, device), affines, region)
             registered = registered._replace(skull=skull, skull_match=skull_match)
     smoothness = choose_policy(pair_type._replace(same_person=True), driver.options).smoothness
     if smoothness is None:
