@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 
 import cictm
@@ -81,8 +82,13 @@ def morphometry(folder, version):
 
 
 def inspection(folder, version):
-    maps = dict.fromkeys(("log_jacobian", "displacement", "folds"), (filled(version), GRID))
-    inspect._save(folder, [], maps, {"kind": "inspection", "version": version})
+    image = Volume.from_array(filled(version), GRID)
+    qc = SimpleNamespace(folds=image, log_jacobian=lambda _grid: image, displacement=lambda _grid: image)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inspect.Scan, "read", lambda *_: SimpleNamespace(image=image))
+        patch.setattr(inspect, "_deformation_qc", lambda *_: qc)
+        patch.setattr(inspect, "_findings", lambda *_: {"version": version})
+        cictm.inspect(sitk.AffineTransform(3), "mni152", folder, threads=1)
 
 
 def test_register_demo_and_the_panels_export(tmp_path):
