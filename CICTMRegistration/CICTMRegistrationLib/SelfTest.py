@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import slicer
 
-from CICTMRegistrationLib.Scene import Carry, Views
-from CICTMRegistrationLib.Steps import atOnce
+from CICTMRegistrationLib.Scene import ApplyTransform, Views
+from CICTMRegistrationLib.Tasks import atOnce
 from CICTMRegistrationLib.Widgets.Panel import Panel
 
 _PATIENCE_SECONDS = 600
@@ -38,7 +38,7 @@ def run(panel: Panel, show: Callable[[str], None]) -> None:
     points = [slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "CICTM test point")]
     points[0].AddControlPoint(*_POINT_RAS)
     for onto in ("fixed", "moving"):
-        points.append(atOnce(Carry.carry(result, points[-1], onto)).node)
+        points.append(atOnce(ApplyTransform.applyTransform(result, points[-1], onto)).node)
     there, back = (np.linalg.norm(np.subtract(each.GetNthControlPointPosition(0), _POINT_RAS)) for each in points[1:])
     for each in points:
         slicer.mrmlScene.RemoveNode(each)

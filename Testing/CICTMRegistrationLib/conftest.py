@@ -102,9 +102,9 @@ def pair(module):
 @pytest.fixture
 def latest():
     """Call it for the scene's newest result, or None."""
-    from CICTMRegistrationLib.Scene.Result import Result
+    from CICTMRegistrationLib.Scene.RegistrationResult import RegistrationResult
 
-    return lambda: next(reversed(Result.all()), None)
+    return lambda: next(reversed(RegistrationResult.all()), None)
 
 
 @pytest.fixture

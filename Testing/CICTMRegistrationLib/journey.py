@@ -236,14 +236,16 @@ def test_a_folded_field_from_a_file_is_found_drawn_and_jumped_to(desktop, module
 def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, register, latest, tmp_path):
     module.source.CICTMRegistrationTest().runTest()
     first = latest()
-    assert (first.report["moving"]["mask"], module["difference"].isVisible()) == ("deepbet", False)
+    assert first.report["moving"]["mask"] == "deepbet"
+    assert not module["difference"].isVisible()
 
     module.click("outlines")
     module.click("correctMoving")
     voxels = scans.eraseLowest(first.node("moving_outline"), 12)
     module.pick("method", "Move and turn")
     second = register()
-    assert (second.report["moving"]["mask"], second.report["settings"]["method"]) == ("given", "rigid")
+    assert second.report["moving"]["mask"] == "given"
+    assert second.report["settings"]["method"] == "rigid"
     assert slicer.util.arrayFromVolume(second.node("moving_mask")).sum() == voxels
     assert slicer.util.arrayFromVolume(first.node("moving_mask")).sum() > voxels
     assert module["fade"].isChecked()

@@ -104,7 +104,8 @@ def test_the_panel_says_that_it_is_installing_and_survives_any_error(module, ins
     monkeypatch.setattr(sys.modules["PyTorchUtils"].PyTorchUtilsLogic, "installTorch", installTorch)
     assert register() is None
     assert said[0].startswith("Installing")
-    assert ("Something went wrong" in module.text("status"), module["register"].isEnabled()) == (True, True)
+    assert "Something went wrong" in module.text("status")
+    assert module["register"].isEnabled()
 
 
 def test_declining_installs_nothing(desktop, module, installers, register):

@@ -1,5 +1,6 @@
 """The worker's jobs, called directly: what they say about the GPU, and their options."""
 
+import json
 import logging
 import os
 import shutil
@@ -102,6 +103,7 @@ def test_the_start_is_turned_from_ras_to_lps_and_a_lack_of_memory_is_a_message(r
     [
         (RunError("It cannot go on."), "It cannot go on."),
         (RuntimeError("DefaultCPUAllocator: no"), "not enough memory"),
+        (PermissionError(13, "Permission denied"), "A file could not be read or written: Permission denied."),
     ],
 )
 def test_a_foreseen_failure_is_a_message_and_does_not_end_the_worker(run, monkeypatch, error, words):
@@ -157,3 +159,29 @@ def test_a_study_template_reaches_the_library_with_its_mark(run, monkeypatch):
     monkeypatch.setattr(cictm, "register", register, raising=False)
     run(averages=["fixed"])
     assert marks == {"fixed": True, "moving": False}
+
+
+def test_an_export_states_each_scans_space(desktop, module, script, register, given, stage, tmp_path):
+    image = nibabel.Nifti1Image(sitk.GetArrayFromImage(scans.blob(scans.MOVING_GRID)).T, None)
+    image.set_sform(scans.toRas(scans.MOVING_GRID), code="talairach")
+    nibabel.save(image, tmp_path / "moving.nii.gz")
+    moving = desktop.load(tmp_path / "moving.nii.gz")
+    module.pick("moving", moving.GetName())
+    module.click("template")
+    script()
+    desktop.folder = tmp_path / "exported"
+    desktop.folder.mkdir()
+
+    def exportedCodes():
+        register()
+        module.run("export")
+        return given()["options"]["xform_codes"]
+
+    assert exportedCodes() == {"fixed": [4, 4], "moving": [3, 3]}
+    jobs.run(json.loads((stage / "given/job.json").read_text()), stage / "given", lambda **_message: None)
+    codes = {path.name[:-7]: nibabel.load(path).header["sform_code"] for path in desktop.folder.glob("*.nii.gz")}
+    on_fixed = ("forward", "warped", "log_jacobian", "displacement", "fixed_mask")
+    assert codes == dict.fromkeys(on_fixed, 4) | {"inverse": 3, "moving_mask": 3}
+
+    scans.putUnder(module["fixed"].currentNode(), (0, 0, 0), (3, 0, 0))
+    assert exportedCodes() == {"fixed": [1, 1], "moving": [3, 3]}

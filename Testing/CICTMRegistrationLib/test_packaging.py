@@ -64,7 +64,8 @@ def test_the_description_and_the_catalogue_entry_agree(archives, tmp_path):
     lines = (unpack(archives["windows"], tmp_path / "windows") / "share/Slicer-5.12/CICTM.s4ext").read_text()
     description = dict(line.split(" ", 1) for line in lines.splitlines())
     entry = json.loads((PROJECT / "Resources/Packaging/CICTM.json").read_text())
-    assert (entry["category"], entry["build_dependencies"]) == (description["category"], [description["depends"]])
+    assert entry["category"] == description["category"]
+    assert entry["build_dependencies"] == [description["depends"]]
     assert "research use" in description["description"]
 
 

@@ -202,7 +202,8 @@ def test_a_starting_transform_that_warps_is_refused(module, result):
 
 
 def test_check_says_what_it_lacks(module, pair):
-    assert (module["check"].isEnabled(), module.text("checkObstacle")) == (False, "Choose a transform.")
+    assert not module["check"].isEnabled()
+    assert module.text("checkObstacle") == "Choose a transform."
     parent, _ = scans.putUnder(pair[0], (0, 0, 0), (1, 2, 3))
     module.pick("checked", parent.GetName())
     assert "choose the other one as fixed" in module.text("checkObstacle")

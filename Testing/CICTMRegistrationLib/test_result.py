@@ -40,7 +40,8 @@ def test_nodes_agree_with_simpleitk_on_oblique_anisotropic_grids_also_after_reop
             np.testing.assert_array_equal(slicer.util.arrayFromVolume(result.node(role)), expected)
         table = result.anchor
         rows = {table.GetCellText(row, 0): table.GetCellText(row, 1) for row in range(table.GetNumberOfRows())}
-        assert (rows["Correlation"], rows["Folded voxels"]) == ("0.988", "0")
+        assert rows["Correlation"] == "0.988"
+        assert rows["Folded voxels"] == "0"
         assert "research use" in rows["Use"]
 
 
@@ -67,6 +68,14 @@ def test_an_earlier_result_can_be_chosen_again_and_stays_chosen(desktop, module,
     assert desktop.views[0].layers == (result.node("warped"), result.node("displacement"))
     reopen()
     assert "checks passed" in module.text("verdict")
+
+
+def test_a_refused_run_does_not_mark_the_next_scenes_result_as_earlier(module, result, script, register, reopen):
+    script("refuse")
+    register()
+    assert module["result"].title() == "Earlier result"
+    reopen()
+    assert module["result"].title() == "Result"
 
 
 def test_deleting_result_nodes_leaves_a_working_panel(desktop, module, result, pair):
@@ -103,7 +112,8 @@ def test_export_hands_over_the_fields_and_asks_before_it_replaces(desktop, modul
     desktop.folder, desktop.agrees = tmp_path, False
     (tmp_path / "report.json").write_text('{"format": 1, "verdict": "pass", "affine_log_volume": 0}')
     module.run("export")
-    assert (len(desktop.questions), given()["kind"]) == (1, "register")
+    assert len(desktop.questions) == 1
+    assert given()["kind"] == "register"
     desktop.agrees = True
     module.run("export")
     voxels, toRas = given()["images"]["inverse"]

@@ -120,7 +120,8 @@ def test_a_region_is_drawn_on_its_own_scan_and_one_drawn_on_the_warped_scan_is_r
     drawn.SetReferenceImageGeometryParameterFromVolumeNode(result.node("warped"))
     module.pick("movingExclude", "tumour")
     assert register().anchor is result.anchor
-    assert ("drawn on a result" in module.text("status"), module["result"].title()) == (True, "Earlier result")
+    assert "drawn on a result" in module.text("status")
+    assert module["result"].title() == "Earlier result"
     module.pick("carried", "tumour")
     module.run("toMoving")
     module.pick("movingExclude", "tumour on moving")

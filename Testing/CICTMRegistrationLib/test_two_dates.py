@@ -101,14 +101,17 @@ def test_each_choice_shows_its_own_results(desktop, module, measure, script, reg
     module.click("twoDates")
     script()
     register()
-    assert (module["result"].isVisible(), module["change"].isVisible()) == (True, False)
+    assert module["result"].isVisible()
+    assert not module["change"].isVisible()
     module.click("twoDates")
-    assert (module["result"].isVisible(), module["change"].isVisible()) == (False, True)
+    assert not module["result"].isVisible()
+    assert module["change"].isVisible()
     module.pick("method", "Move and turn")
     assert "cannot measure" in module.text("obstacle")
     desktop.closeScene()
     desktop.openScene(Path(__file__).with_name("scene-format-1.mrb"), tmp_path_factory.mktemp("scene"))
-    assert (module["result"].isVisible(), module["register"].text()) == (True, "Register")
+    assert module["result"].isVisible()
+    assert module["register"].text() == "Register"
 
 
 def test_a_scan_that_was_scaled_or_warped_has_lost_its_change_and_is_refused(module, pair, script, register):

@@ -39,7 +39,8 @@ def test_the_log_jacobian_is_red_where_moving_is_larger_on_a_symmetric_scale(des
         assert same.min() > 240
         assert smaller[2] > smaller[0] + 100
         assert volume.GetDisplayNode().GetLevel() == 0
-        assert (module["log_jacobian"].isChecked(), module["opacity"].value()) == (True, 100)
+        assert module["log_jacobian"].isChecked()
+        assert module["opacity"].value() == 100
         for words in (legendOf(volume).GetTitleText(), module.text("meaning")):
             assert all(part in words for part in ("Red", "larger", "add +0.12"))
 
@@ -48,7 +49,8 @@ def test_displacement_is_shown_first_on_a_scale_from_zero_in_mm(desktop, result)
     view, volume = desktop.views[0], result.node("displacement")
     assert view.layers == (result.node("warped"), volume)
     assert view.colourAt(LEFT).sum() > view.colourAt(RIGHT).sum() + 100
-    assert (volume.GetDisplayNode().GetWindowLevelMin(), volume.GetDisplayNode().GetWindowLevelMax()) == (0, 4)
+    assert volume.GetDisplayNode().GetWindowLevelMin() == 0
+    assert volume.GetDisplayNode().GetWindowLevelMax() == 4
     assert "mm" in legendOf(volume).GetTitleText()
 
 
@@ -87,9 +89,8 @@ def test_fade_goes_from_the_fixed_to_the_warped_scan_at_like_brightness(desktop,
         greys.append([desktop.views[0].colourAt(point)[0] for point in (LEFT, RIGHT)])
     (fixedLeft, fixedRight), (warpedLeft, warpedRight) = greys
     assert abs(fixedLeft - fixedRight) <= 2
-    assert (
-        warpedRight < fixedLeft < warpedLeft < 255
-    )  # it is shifted to the left, and its values are three times as high
+    # The warped scan is shifted to the left, and its values are three times as high.
+    assert warpedRight < fixedLeft < warpedLeft < 255
 
 
 def test_flicker_alternates_until_the_user_leaves_or_the_scene_closes(desktop, module, result):
@@ -99,7 +100,8 @@ def test_flicker_alternates_until_the_user_leaves_or_the_scene_closes(desktop, m
         waitUntil(lambda expected=expected: opacity(view) == expected)
     module.leave()
     QtTest.QTest.qWait(700)
-    assert (opacity(view), module["fade"].isChecked()) == (0.6, True)
+    assert opacity(view) == 0.6
+    assert module["fade"].isChecked()
     module.click("flicker")
     desktop.closeScene()
     before = opacity(view)
@@ -224,15 +226,14 @@ def test_each_outline_lies_on_its_own_scan_and_opens_in_the_editor(desktop, modu
     outline = result.node("moving_outline")
     assert set(outline.GetDisplayNode().GetViewNodeIDs()) == {view.node.GetID() for view in desktop.views[:3]}
     radii = np.linalg.norm(scans.toFixed(scans.segmentPoints(outline, "Brain")), axis=1)
-    assert (24.9 < radii.max() < 25, len(radii)) == (
-        True,
-        slicer.util.arrayFromVolume(result.node("moving_mask")).sum(),
-    )
+    assert 24.9 < radii.max() < 25
+    assert len(radii) == slicer.util.arrayFromVolume(result.node("moving_mask")).sum()
     assert module["movingMask"].currentNode() is None
 
     module.click("correctMoving")
     editor = desktop.scene.GetSingletonNode("SegmentEditor", "vtkMRMLSegmentEditorNode")
-    assert (desktop.openedModule, editor.GetSegmentationNode()) == ("SegmentEditor", outline)
+    assert desktop.openedModule == "SegmentEditor"
+    assert editor.GetSegmentationNode() == outline
     assert editor.GetSourceVolumeNode() is desktop.views[0].layers[0] is pair[1]
     assert module["movingMask"].currentNode() is outline
     assert coloured(desktop.views[0]) > 500
@@ -256,7 +257,8 @@ def test_a_click_on_a_place_centres_every_view_there_in_the_map_that_shows_it(de
         module.clickRow("places", row)
         np.testing.assert_allclose([view.centre for view in desktop.views], [ras] * 3, atol=1e-3)
         assert desktop.views[0].layers[1] is result.node(role)
-        assert (crosshair.GetCrosshairRAS(), crosshair.GetCrosshairMode()) == (ras, crosshair.ShowSmallBasic)
+        assert crosshair.GetCrosshairRAS() == ras
+        assert crosshair.GetCrosshairMode() == crosshair.ShowSmallBasic
     module.click("fade")
     assert crosshair.GetCrosshairMode() == crosshair.NoCrosshair
 
@@ -274,4 +276,5 @@ def test_a_scan_that_has_been_moved_since_is_not_compared(module, result, pair):
 def test_a_volume_under_the_results_own_transform_is_not_shown_as_misaligned(module, result, role, transform, view):
     result.node(role).SetAndObserveTransformNodeID(result.node(transform).GetID())
     module.click(view)
-    assert ("Take it out" in module.text("meaning"), module[view].isChecked()) == (True, False)
+    assert "Take it out" in module.text("meaning")
+    assert not module[view].isChecked()

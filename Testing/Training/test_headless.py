@@ -50,10 +50,12 @@ def test_training_in_slicer_shows_its_log_and_exits_with_0(a_cohort, tiny, tmp_p
 def test_slicer_exits_with_the_status_of_a_refusal_or_a_missing_interpreter(tmp_path, in_slicer):
     arguments = "prepare", "--scans", tmp_path / "absent.csv", "--output", tmp_path
     done = in_slicer(*arguments)
-    assert (done.returncode, "PythonSlicer, was not found" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "PythonSlicer, was not found" in done.stderr
     writeLauncher(tmp_path)
     done = in_slicer(*arguments)
-    assert (done.returncode, "does not exist" in done.stdout) == (2, True)
+    assert done.returncode == 2
+    assert "does not exist" in done.stdout
 
 
 def test_the_script_is_ascii():

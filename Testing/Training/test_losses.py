@@ -66,6 +66,7 @@ def test_the_true_shift_and_its_inverse_cost_nothing_and_a_wrong_inverse_does():
 
 def test_the_paper_configuration_is_the_papers_network_and_loss_from_the_first_step():
     config = read_config("paper")
-    assert (config.sizes, config.directions) == (NetworkConfig(), 2)
+    assert config.sizes == NetworkConfig()
+    assert config.directions == 2
     weights = {"similarity": 1, "smoothness": 0.5, "image_cycle": 10, "flow_inverse": 1, "negative_jacobian": 1000}
     assert config.terms_at(0) == config.terms_at(1) == weights

@@ -1,23 +1,23 @@
 """What the user chose: whether it can be used, and its voxels where Slicer shows them."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from slicer.i18n import tr as _
 
 from cictm.options import METHODS_OF_CHANGE
-from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Segments, Spaces, StudyTemplates
+from CICTMRegistrationLib.Scene import Images, Spaces
 from CICTMRegistrationLib.Scene.Images import Image, imageOf
-from CICTMRegistrationLib.Scene.Sampling import ancestors, between, matrixOf, resample
-from CICTMRegistrationLib.Steps import Progress, Steps, atOnce
+from CICTMRegistrationLib.Scene.Transforms import ancestors, between, matrixOf, resample
+from CICTMRegistrationLib.Tasks import Progress, Steps, UserError, atOnce
 
 ROLES = ("moving", "fixed")
 _MOST_SCALING = 1e-4  # of the volume
 
 
 class Choices(NamedTuple):
-    """Nodes, any of which may be None, and the options of `cictm.register`. `checked` is a transform to be tested."""
+    """A run's input: nodes, which may be None, and the options of `cictm.register`. `checked` is to be inspected."""
 
     fixed: Any = None
     moving: Any = None
@@ -33,7 +33,7 @@ class Choices(NamedTuple):
     weights: str = ""
 
 
-def obstacle(choices: Choices) -> str | None:
+def validationError(choices: Choices) -> str | None:
     """Why the scans cannot be registered; None if they can."""
     fixed, moving = choices.fixed, choices.moving
     if fixed is None and moving is None:
@@ -46,11 +46,11 @@ def obstacle(choices: Choices) -> str | None:
         return _("Choose two different scans.")
     if choices.initial is not None and matrixOf(between(None, choices.initial)) is None:
         return _("The starting transform, under Advanced, must be rigid or affine; this one warps.")
-    return _obstacleIn(moving, _("The moving scan")) or _obstacleIn(fixed, _("The fixed scan"))
+    return _scanError(moving, _("The moving scan")) or _scanError(fixed, _("The fixed scan"))
 
 
-def obstacleToChange(choices: Choices) -> str | None:
-    """Why no change can be measured between them; None if it can."""
+def changeValidationError(choices: Choices) -> str | None:
+    """Why no change can be measured between the scans; None if it can."""
     if choices.fixed is None or choices.moving is None:
         return _("Choose the patient's earlier and later scan.")
     if choices.method not in METHODS_OF_CHANGE:
@@ -61,33 +61,33 @@ def obstacleToChange(choices: Choices) -> str | None:
             return _("One of the scans is a result of CICTM, which may have lost the change. Choose the original.")
         if toWorld is not None and abs(abs(np.linalg.det(toWorld)) - 1) > _MOST_SCALING:
             return _("One of the scans is under a transform that changes its size. Remove that in the Data module.")
-    return obstacle(choices)
+    return validationError(choices)
 
 
-def obstacleToChecking(choices: Choices) -> str | None:
-    """Why the transform cannot be tested; None if it can."""
+def inspectionValidationError(choices: Choices) -> str | None:
+    """Why the transform cannot be inspected; None if it can."""
     if choices.checked is None:
         return _("Choose a transform.")
     if choices.fixed is None:
         return _("Choose the fixed scan that this transform was made for, at the top.")
     if choices.checked in ancestors(choices.fixed):
         return _("The scan under this transform is its moving scan; choose the other one as fixed.")
-    inMoving = choices.moving and _obstacleIn(choices.moving, _("The moving scan"), choices.checked)
-    return _obstacleIn(choices.fixed, _("The fixed scan")) or inMoving
+    inMoving = choices.moving and _scanError(choices.moving, _("The moving scan"), choices.checked)
+    return _scanError(choices.fixed, _("The fixed scan")) or inMoving
 
 
-def _obstacleIn(volume: Any, scan: str, below: Any = None) -> str | None:
+def _scanError(volume: Any, scan: str, below: Any = None) -> str | None:
     image = volume.GetImageData()
     if image is None or image.GetPointData().GetScalars() is None:
         return _("{scan} holds no image.").format(scan=scan)
     if image.GetNumberOfScalarComponents() != 1:
         return _("{scan} has several values per voxel; one is needed.").format(scan=scan)
-    placed = inWorld(volume, below)
-    if placed is None:
+    positioned = inWorld(volume, below)
+    if positioned is None:
         return _(
             "{scan} is under a warping transform. In the Data module, remove the transform or harden it on a copy."
         ).format(scan=scan)
-    if not abs(np.linalg.det(placed.toRas)) > 0:
+    if not abs(np.linalg.det(positioned.toRas)) > 0:
         return _("{scan} is flattened by its voxel size or its transform.").format(scan=scan)
     return None
 
@@ -110,11 +110,11 @@ def scansOf(choices: Choices, below: Any = None) -> dict[str, Image]:
 
 def studyTemplatesOf(choices: Choices) -> list[str]:
     """The roles of the chosen scans that are a study's template."""
-    return [role for role in ROLES if StudyTemplates.isMarked(getattr(choices, role))]
+    return [role for role in ROLES if Spaces.isStudyTemplate(getattr(choices, role))]
 
 
 def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]]:
-    """The masks of `scans`, at their voxels, under the names of `cictm.register`'s options."""
+    """The brain and cost-function masks of `scans`, at their voxels, named as `cictm.register`'s options."""
     empty = {
         "fixedMask": _("The fixed brain mask marks nothing in the fixed scan."),
         "movingMask": _("The moving brain mask marks nothing in the moving scan."),
@@ -122,21 +122,21 @@ def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]
         "movingExclude": _("The region to leave out of the moving scan marks nothing in it."),
     }
     masks = {}
-    for role, scan in scans.items():
+    for role, kind in product(scans, ("Mask", "Exclude")):
         volume = getattr(choices, role)
-        for kind in ("Mask", "Exclude"):
-            if (node := getattr(choices, role + kind)) is not None:
-                if (home := Spaces.madeFor(node)) and home not in (volume, Spaces.madeFor(volume)):
-                    raise Refusal(
-                        _(
-                            "A mask under Advanced was drawn on a result, such as the warped scan, and does not lie on "
-                            "its own scan. Draw it on that scan, or carry it across first."
-                        )
-                    )
-                marked = yield from _marked(node, volume)
-                if not marked.any():
-                    raise Refusal(empty[role + kind] + " " + _("Choose another under Advanced, or None."))
-                masks[f"{role}_{kind.lower()}"] = Image(marked, scan.toRas)
+        if (node := getattr(choices, role + kind)) is None:
+            continue
+        if (home := Spaces.madeFor(node)) and home not in (volume, Spaces.madeFor(volume)):
+            raise UserError(
+                _(
+                    "A mask under Advanced was drawn on a result, such as the warped scan, and does not lie on "
+                    "its own scan. Draw it on that scan, or carry it across first."
+                )
+            )
+        marked = yield from _marked(node, volume)
+        if not marked.any():
+            raise UserError(empty[role + kind] + " " + _("Choose another under Advanced, or None."))
+        masks[f"{role}_{kind.lower()}"] = Image(marked, scans[role].toRas)
     return masks
 
 
@@ -145,10 +145,11 @@ def _marked(node: Any, scan: Any) -> Steps[np.ndarray]:
 
     A scalar volume keeps its values, by which the library tells a map of probabilities from a mask.
     """
-    grid, toNode = imageOf(scan).grid, between(scan.GetParentTransformNode(), node.GetParentTransformNode())
+    grid = imageOf(scan).grid
+    toNode = between(scan.GetParentTransformNode(), node.GetParentTransformNode())
     parts = []
     if node.IsA("vtkMRMLSegmentationNode"):
-        parts = Segments.shownImages(node)
+        parts = Images.shownSegments(node)
     elif node.GetImageData() is not None and node.GetImageData().GetNumberOfScalarComponents() == 1:
         image = imageOf(node)
         values = np.nan_to_num(image.voxels, posinf=0, neginf=0)

@@ -6,7 +6,8 @@ from xml.sax.saxutils import escape
 import slicer
 from slicer.i18n import tr as _
 
-SIDE_BY_SIDE, TWO_SCANS = 24_731, 24_732
+SIDE_BY_SIDE = 24_731
+TWO_SCANS = 24_732
 COLUMNS = ("moving", "fixed", "warped", "log_jacobian", "displacement")
 PLANES = ("Axial", "Coronal", "Sagittal")
 _BEFORE = "CICTM.LayoutBefore"
@@ -15,7 +16,7 @@ _AFTER_THE_VIEWS = -100.0  # a priority among the scene's observers
 
 
 def start() -> None:
-    """Once, as Slicer starts: register the two, and leave them whenever their titles would name the wrong scans.
+    """Register both layouts as Slicer starts, and leave them whenever their titles would name the wrong scans.
 
     Slicer itself keeps a layout when it is quit, when the scene is closed, and when it puts a new volume in every view.
     """
@@ -30,7 +31,7 @@ def start() -> None:
 
 
 def enter(layout: int) -> None:
-    """Switch to one of the two."""
+    """Switch to `SIDE_BY_SIDE` or `TWO_SCANS`, and remember the user's own layout."""
     _register()
     node = _layoutNode()
     if not _isEntered():
@@ -70,20 +71,19 @@ def refreshLegends() -> None:
 
 
 def _register() -> None:
-    """Tell the scene's layout node, unless it knows already."""
+    """Describe both layouts to the scene's layout node, unless it knows them already."""
     titles = (_("Moving"), _("Fixed"), _("Warped"), _("Log-Jacobian"), _("Displacement"))
     columns = [_view(column, title, "Axial", SIDE_BY_SIDE) for column, title in zip(COLUMNS, titles, strict=True)]
     rows = [
         _layout("horizontal", [_view(role + plane, title, plane, TWO_SCANS + row) for plane in PLANES])
         for row, (role, title) in enumerate(zip(COLUMNS[:2], titles, strict=False))
     ]
-    node = _layoutNode()
-    for number, description in ((SIDE_BY_SIDE, _layout("horizontal", columns)), (TWO_SCANS, _layout("vertical", rows))):
-        node.AddLayoutDescription(number, description)
+    _layoutNode().AddLayoutDescription(SIDE_BY_SIDE, _layout("horizontal", columns))
+    _layoutNode().AddLayoutDescription(TWO_SCANS, _layout("vertical", rows))
 
 
 def _isEntered() -> bool:
-    """False without a window, as also while Slicer quits."""
+    """Whether one of the two is on screen. There is no window while Slicer quits."""
     return slicer.app.layoutManager() is not None and _layoutNode().GetViewArrangement() in (SIDE_BY_SIDE, TWO_SCANS)
 
 

@@ -14,7 +14,13 @@ from cictm.reporting import colours
 from CICTMRegistrationLib.Scene.Images import Image, addVolume
 from CICTMRegistrationLib.Scene.Transforms import addTransform
 
-_BEYOND_ANY_MAP = 1000
+_SCALES: dict[str, Sequence[colours.Colour]] = {
+    "displacement": colours.DISPLACEMENT,
+    "log-Jacobian": colours.LOG_JACOBIAN,
+    "mismatch": colours.MISMATCH,
+    "difference": colours.DIFFERENCE,
+}
+_HUGE = 1000  # beyond any map's values
 _MISMATCH_PCT = (8, 20)  # two scans of one person stay below the first; unmatched ventricles reach the second
 
 
@@ -31,54 +37,44 @@ def addScan(name: str, image: Image, registered: Image, fixed: Image, fixedWindo
     """A scan on the fixed grid. Its brain is drawn as bright as the fixed scan's, so that only shapes differ."""
     window = None
     if fixedWindow is not None:
-        (dark, bright), theirs = brainRange(image, registered), brainRange(fixed, registered)
-        black, white = dark + (np.array(fixedWindow) - theirs[0]) * (bright - dark) / (theirs[1] - theirs[0])
+        dark, bright = brainRange(image, registered)
+        fixedDark, fixedBright = brainRange(fixed, registered)
+        black, white = dark + (np.array(fixedWindow) - fixedDark) * (bright - dark) / (fixedBright - fixedDark)
         window = max(black, min(dark, 0)), white  # the 0 beyond the moving scan stays black
     return addVolume(image, name, window=window)
 
 
 def addDisplacement(image: Image) -> Any:
-    """From purple at 0 mm to yellow."""
-    volume = addVolume(image, _("CICTM displacement"), window=(0, _scaleEnd(image, step=1)))
-    _colour(volume, "CICTM displacement colours", colours.DISPLACEMENT)
-    _addLegend(volume, _("Displacement after\nthe affine (mm)"), "%5.2f")
-    return volume
+    """The map of the displacement's length, from purple at 0 mm to yellow."""
+    volume = _addMap(image, _("CICTM displacement"), "displacement", window=(0, _scaleEnd(image, step=1)))
+    return _withLegend(volume, _("Displacement after\nthe affine (mm)"), "%5.2f")
 
 
 def addLogJacobian(image: Image, affineLogVolume: float) -> Any:
-    """Symmetric about white, which is no change beyond the affine's."""
+    """The log-Jacobian map, symmetric about white, which is no change beyond the affine's."""
     end = _scaleEnd(image, step=0.1)
-    volume = addVolume(image, _("CICTM log-Jacobian"), window=(-end, end))
-    _colour(volume, "CICTM log-Jacobian colours", colours.LOG_JACOBIAN)
-    title = _("Log-Jacobian\nRed: moving larger\nAbsolute: add {offset}")
-    _addLegend(volume, title.format(offset=f"{affineLogVolume:+.2f}"), "%+.2f")
-    return volume
+    title = _("Log-Jacobian\nRed: moving larger\nAbsolute: add {offset}").format(offset=f"{affineLogVolume:+.2f}")
+    return _withLegend(_addMap(image, _("CICTM log-Jacobian"), "log-Jacobian", window=(-end, end)), title, "%+.2f")
 
 
 def addMismatch(image: Image) -> Any:
-    """On one scale for all results, and clear where the scans agree."""
-    volume = addVolume(image, _("CICTM mismatch"), window=_MISMATCH_PCT)
-    _colour(volume, "CICTM mismatch colours", colours.MISMATCH, clearBelow=_MISMATCH_PCT[0])
-    _addLegend(volume, _("Mismatch (% of\nthe intensity range)"), "%5.1f")
-    return volume
+    """The mismatch map, on one scale for all results, and clear where the scans agree."""
+    volume = _addMap(image, _("CICTM mismatch"), "mismatch", window=_MISMATCH_PCT, clearBelow=min(_MISMATCH_PCT))
+    return _withLegend(volume, _("Mismatch (% of\nthe intensity range)"), "%5.1f")
 
 
 def addDifference(image: Image) -> Any:
-    """Symmetric about grey, which is no change."""
+    """The map of the intensity difference, symmetric about grey, which is no change."""
     end = colours.DIFFERENCE_END_PCT
-    volume = addVolume(image, _("CICTM difference"), window=(-end, end))
-    _colour(volume, "CICTM difference colours", colours.DIFFERENCE)
-    _addLegend(volume, _("Difference (%)\nOrange: moving\nis brighter"), "%+5.0f")
-    return volume
+    volume = _addMap(image, _("CICTM difference"), "difference", window=(-end, end))
+    return _withLegend(volume, _("Difference (%)\nOrange: moving\nis brighter"), "%+5.0f")
 
 
 def addChange(image: Image) -> Any:
-    """In percent, on one scale for all results, symmetric about white."""
+    """The map of volume change in percent, on one scale for all results, symmetric about white."""
     end = colours.CHANGE_END_PCT
-    volume = addVolume(image, _("CICTM change in volume (%)"), window=(-end, end))
-    _colour(volume, "CICTM log-Jacobian colours", colours.LOG_JACOBIAN)
-    _addLegend(volume, _("Volume (%)\nBlue: has shrunk\nRed: has grown"), "%+5.0f")
-    return volume
+    volume = _addMap(image, _("CICTM change in volume (%)"), "log-Jacobian", window=(-end, end))
+    return _withLegend(volume, _("Volume (%)\nBlue: has shrunk\nRed: has grown"), "%+5.0f")
 
 
 def addRegions(image: Image, names: dict[int, str]) -> Any:
@@ -88,12 +84,12 @@ def addRegions(image: Image, names: dict[int, str]) -> Any:
 
 
 def addFolds(image: Image) -> Any:
-    """A red label map."""
+    """The folded voxels as a red label map."""
     return _addLabels(image, _("CICTM folds"), "CICTM fold colour", {"Marked": (1.0, 0.0, 0.0)})
 
 
 def addMask(image: Image, name: str) -> Any:
-    """A green label map."""
+    """A brain mask as a green label map."""
     return _addLabels(image, name, "CICTM mask colour", {"Marked": (0.2, 0.8, 0.4)})
 
 
@@ -101,9 +97,10 @@ def addGrid(residual: Image) -> Any:
     """A transform node, hidden at first, that draws the warp after the affine as a bent grid."""
     node = addTransform(None, residual, _("CICTM grid (for display only)"))
     node.CreateDefaultDisplayNodes()
-    display, yellow = node.GetDisplayNode(), vtk.vtkColorTransferFunction()
+    yellow = vtk.vtkColorTransferFunction()
     for millimetres in (0, 1):
         yellow.AddRGBPoint(millimetres, 1.0, 0.85, 0.0)
+    display = node.GetDisplayNode()
     display.SetColorMap(yellow)
     display.SetVisualizationMode(display.VIS_MODE_GRID)
     display.SetGridSpacingMm(8)
@@ -121,20 +118,21 @@ def _scaleEnd(image: Image, step: float) -> float:
     return step * max(1, math.ceil(np.percentile(magnitudes, 99) / step)) if magnitudes.size else step
 
 
-def _colour(volume: Any, name: str, scale: Sequence[colours.Colour], clearBelow: float = -_BEYOND_ANY_MAP) -> None:
-    """One colour node per scale serves all results."""
-    node = slicer.mrmlScene.GetFirstNode(name, "vtkMRMLProceduralColorNode")
+def _addMap(image: Image, name: str, scale: str, window: tuple[float, float], clearBelow: float = -_HUGE) -> Any:
+    """A volume in one of the `_SCALES`. One colour node per scale serves all results."""
+    volume = addVolume(image, name, window=window)
+    node = slicer.mrmlScene.GetFirstNode(f"CICTM {scale} colours", "vtkMRMLProceduralColorNode")
     if node is None:
         ramp = vtk.vtkColorTransferFunction()
-        for position, colour in zip(np.linspace(0, 255, len(scale)), scale, strict=True):
+        for position, colour in zip(np.linspace(0, 255, len(_SCALES[scale])), _SCALES[scale], strict=True):
             ramp.AddRGBPoint(position, *colour)
-        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLProceduralColorNode", name)
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLProceduralColorNode", f"CICTM {scale} colours")
         node.SetAndObserveColorTransferFunction(ramp)
     display = volume.GetDisplayNode()
     display.SetAndObserveColorNodeID(node.GetID())
-    # NaN passes no threshold, which leaves the outside of the registered region clear.
-    display.SetThreshold(clearBelow, _BEYOND_ANY_MAP)
+    display.SetThreshold(clearBelow, _HUGE)  # NaN passes no threshold, which leaves what was not registered clear
     display.ApplyThresholdOn()
+    return volume
 
 
 def _addLabels(image: Image, name: str, colourName: str, labels: dict[str, colours.Colour]) -> Any:
@@ -151,8 +149,8 @@ def _addLabels(image: Image, name: str, colourName: str, labels: dict[str, colou
     return volume
 
 
-def _addLegend(volume: Any, title: str, labelFormat: str) -> None:
-    """Slicer scales all of a legend's text to fill its width, so every format gives five characters."""
+def _withLegend(volume: Any, title: str, labelFormat: str) -> Any:
+    """Show a legend. Slicer scales its text to fill its width, so every `labelFormat` gives five characters."""
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(volume)
     legend.SetTitleText(title)
     legend.SetLabelFormat(labelFormat)
@@ -164,3 +162,4 @@ def _addLegend(volume: Any, title: str, labelFormat: str) -> None:
         text.SetFontSize(10)
     legend.GetTitleTextProperty().SetBackgroundOpacity(0.6)
     legend.SetVisibility(True)
+    return volume

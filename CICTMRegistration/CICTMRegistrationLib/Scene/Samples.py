@@ -17,8 +17,13 @@ def template() -> Any:
 
 
 def head() -> Any:
-    """The same for Colin27, a whole head."""
+    """Colin27, an unstripped head, which is added to the scene unless it is in it."""
     return _volume(resources.DEMO_SCAN, white=145)
+
+
+def isTemplate(volume: Any) -> bool:
+    """Whether a volume is the MNI152 brain, or a copy of it."""
+    return volume.GetAttribute(_ATTRIBUTE) == resources.TEMPLATE_NAME
 
 
 def _volume(path: Path, white: float) -> Any:

@@ -1,12 +1,18 @@
-"""Which scan a node lies on, as far as the scene tells. What is taken for the other scan's lands in the wrong place."""
+"""A node's space, as far as the scene and its file tell: which scan it lies on, and whether that is a template."""
 
 from typing import Any
 
 import numpy as np
+import vtk
 
-from CICTMRegistrationLib.Scene.Images import imageOf
+from cictm.geometry.grid import MNI152, SCANNER, Grid, XformCodes
+from cictm.resources import TEMPLATE
+from CICTMRegistrationLib.Scene import Samples
+from CICTMRegistrationLib.Scene.Images import footprint, hasFootprint, imageOf
 
 _LIES_ON = "CICTM.liesOn"
+_STUDY_TEMPLATE = "CICTM.StudyTemplate"
+_TEMPLATE_INTENT = "CICTM average"  # as in cictm.io.nifti, which cannot be imported without torch
 
 
 def mark(node: Any, scan: Any) -> None:
@@ -30,6 +36,46 @@ def liesOn(node: Any, scan: Any, other: Any) -> bool:
     return source is not None and _sameGrid(source, scan) and not _sameGrid(source, other)
 
 
+def isStudyTemplate(volume: Any) -> bool:
+    """Whether a volume was loaded from a study template's file, or is a copy of one that was remembered."""
+    if volume.GetAttribute(_STUDY_TEMPLATE):
+        return True
+    header = _niftiHeader(_fileOf(volume))
+    return header is not None and header.GetIntentName() == _TEMPLATE_INTENT
+
+
+def rememberStudyTemplate(volume: Any) -> None:
+    """Keep a study template's mark in its node, because a saved scene holds the voxels under a new header."""
+    if isStudyTemplate(volume):
+        volume.SetAttribute(_STUDY_TEMPLATE, "yes")
+
+
+def xformCodes(volume: Any, inWorld: Grid) -> XformCodes:
+    """The NIfTI codes of a volume's space, which Slicer does not keep: its file's, while it lies where that put it."""
+    isMni152 = Samples.isTemplate(volume)
+    header = _niftiHeader(str(TEMPLATE) if isMni152 else _fileOf(volume))
+    if header is None or not header.GetSFormCode():
+        return SCANNER
+    sform = np.array([header.GetSRowX(), header.GetSRowY(), header.GetSRowZ(), (0, 0, 0, 1)])
+    if not hasFootprint(inWorld, footprint(Grid(tuple(map(header.GetDim, (3, 2, 1))), sform))):
+        return SCANNER
+    return MNI152 if isMni152 else XformCodes(header.GetSFormCode(), header.GetQFormCode() or header.GetSFormCode())
+
+
+def _fileOf(volume: Any) -> str | None:
+    storage = volume.GetStorageNode()
+    return storage.GetFullNameFromFileName() if storage and storage.GetFileName() else None
+
+
+def _niftiHeader(path: str | None) -> Any:
+    reader = vtk.vtkNIFTIImageReader()
+    if path is None or not reader.CanReadFile(path):
+        return None
+    reader.SetFileName(path)
+    reader.UpdateInformation()
+    return reader.GetNIFTIHeader()
+
+
 def _sourceOf(node: Any) -> Any:
     """A volume itself, or the one that a segmentation was drawn on."""
     if node.IsA("vtkMRMLSegmentationNode"):
@@ -40,5 +86,4 @@ def _sourceOf(node: Any) -> Any:
 def _sameGrid(first: Any, second: Any) -> bool:
     if not (second and first.GetImageData() and second.GetImageData()):
         return False
-    ours, theirs = (imageOf(volume).grid.footprint() for volume in (first, second))
-    return np.allclose(ours, theirs, rtol=0, atol=0.01)
+    return hasFootprint(imageOf(first).grid, footprint(imageOf(second).grid))

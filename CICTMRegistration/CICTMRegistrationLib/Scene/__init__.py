@@ -1,1 +1,1 @@
-"""Nodes and views. World space is RAS in mm, and arrays are indexed [k, j, i]."""
+"""Nodes and views. World space is RAS in mm, also in a `Grid`, and arrays are indexed [k, j, i]."""

@@ -16,11 +16,12 @@ _MASKS = ("vtkMRMLSegmentationNode", "vtkMRMLLabelMapVolumeNode", "vtkMRMLScalar
 
 
 class AdvancedSection:
-    """Its title counts the options that are not at their default, since they act while it is folded."""
+    """The section Advanced. Its title counts the changed options, since they act while it is collapsed."""
 
     def __init__(self, settings: Settings, onViewsChanged: Callable[[], None]) -> None:
-        self._settings, self._onViewsChanged = settings, onViewsChanged
-        self.widget, form = Controls.folded("advanced", _("Advanced"))
+        self._settings = settings
+        self._onViewsChanged = onViewsChanged
+        self.widget, form = Controls.collapsed("advanced", _("Advanced"))
         controls = _controls()
         self._names = [control.widget.objectName for control in controls.values()]
         about = _("Opens a new segmentation over this scan. Paint the region, come back, and click Register.")

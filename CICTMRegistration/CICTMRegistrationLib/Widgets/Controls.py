@@ -26,20 +26,12 @@ def named(widget: Any, name: str, toolTip: str = "") -> Any:
 
 
 def label(name: str, text: str = "") -> Any:
-    """Wrapped, selectable and always plain text: Qt would otherwise read a node's name as HTML."""
+    """A label that wraps, can be selected, and is plain text: Qt would otherwise read a node's name as HTML."""
     widget = named(qt.QLabel(), name)
     widget.textFormat = qt.Qt.PlainText
     widget.wordWrap = True
     widget.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
     say(widget, text)
-    return widget
-
-
-def boldLabel(name: str) -> Any:
-    """The same in bold."""
-    widget, font = label(name), qt.QFont()
-    font.setBold(True)
-    widget.setFont(font)
     return widget
 
 
@@ -55,23 +47,6 @@ def button(name: str, text: str, toolTip: str, onClick: Callable[[], None]) -> A
     widget = named(qt.QPushButton(text), name, toolTip)
     widget.connect("clicked(bool)", lambda _checked: onClick())
     return widget
-
-
-def resultMenu(name: str, onChosen: Callable[[int], None]) -> Any:
-    """A menu of the scene's results. `onChosen` gets the index of the one that the user picks."""
-    menu = named(qt.QComboBox(), name, _("The results in this scene, oldest first."))
-    menu.minimumContentsLength = 20  # or a long name would widen the panel
-    menu.sizeAdjustPolicy = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon
-    menu.connect("activated(int)", onChosen)
-    return menu
-
-
-def offer(menu: Any, titles: Sequence[str], current: int) -> None:
-    """Fill such a menu. It is hidden unless there is a choice."""
-    menu.clear()
-    menu.addItems(list(titles))
-    menu.currentIndex = current
-    menu.visible = len(titles) > 1
 
 
 def table(name: str, toolTip: str, titles: Sequence[str], height: int) -> Any:
@@ -90,7 +65,7 @@ def table(name: str, toolTip: str, titles: Sequence[str], height: int) -> Any:
 
 
 def fill(widget: Any, rows: Sequence[Sequence[str]]) -> None:
-    """Set such a table's rows. Without any it takes no room."""
+    """Set the rows of a `table`. Without any it takes no room."""
     widget.visible = bool(rows)
     widget.rowCount = len(rows)
     for index, cells in enumerate(rows):
@@ -100,7 +75,7 @@ def fill(widget: Any, rows: Sequence[Sequence[str]]) -> None:
 
 
 def opacitySlider(name: str) -> Any:
-    """From 0 to 100."""
+    """A slider for the upper layer's opacity, from 0 to 100."""
     slider = named(qt.QSlider(qt.Qt.Horizontal), name, _("How strongly the upper layer is drawn."))
     slider.maximum = 100
     slider.value = 60
@@ -126,8 +101,8 @@ def _holding(kindOfLayout: Any, widgets: Sequence[Any]) -> Any:
     return holder
 
 
-def folded(name: str, title: str) -> tuple[Any, Any]:
-    """A section that starts folded away, and the form inside it."""
+def collapsed(name: str, title: str) -> tuple[Any, Any]:
+    """A section that starts collapsed, and the form inside it."""
     section = named(ctk.ctkCollapsibleButton(), name)
     section.text = title
     section.collapsed = True
@@ -149,7 +124,8 @@ def nodeChoice(name: str, toolTip: str, kinds: Sequence[str], subclasses: bool =
 
 def menuChoice(name: str, toolTip: str, entries: dict[str, str]) -> Choice:
     """A choice among the keys of `entries`, which shows their values. An unknown key means the first."""
-    widget, keys = named(qt.QComboBox(), name, toolTip), list(entries)
+    keys = list(entries)
+    widget = named(qt.QComboBox(), name, toolTip)
     widget.addItems(list(entries.values()))
     return Choice(
         widget,

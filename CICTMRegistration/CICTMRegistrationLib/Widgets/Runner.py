@@ -7,35 +7,33 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Steps import Outcome, Progress, Steps, Task, inPlainWords
+from CICTMRegistrationLib.Tasks import Outcome, Progress, Steps, Task, inPlainWords
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Work import Dependencies
 from CICTMRegistrationLib.Work.WorkerProcess import Worker
 
 
 class Runner:
-    """Messages appear in the panel, not in pop-ups. `onBusy` is called whenever `busy` changes."""
+    """Runs one task at a time, with its messages in the panel. `onBusy` is called whenever `busy` changes."""
 
     def __init__(self, onBusy: Callable[[], None]) -> None:
-        self.worker, self.busy = Worker(), False
+        self.worker = Worker()
+        self.busy = False
         self._onBusy = onBusy
         self._task: Task | None = None
         self._progress = Controls.named(qt.QProgressBar(), "progress")
         cancel = Controls.button("cancel", _("Cancel"), _("Stop, and keep nothing."), self.cancel)
         self._running = Controls.row(self._progress, cancel)
-        self.status, self._device = Controls.label("status"), Controls.label("deviceInUse")
-        self.widget = qt.QWidget()
-        column = qt.QVBoxLayout(self.widget)
-        column.setContentsMargins(0, 0, 0, 0)
-        for part in (self._running, self.status, self._device):
-            column.addWidget(part)
+        self.status = Controls.label("status")
+        self._device = Controls.label("deviceInUse")
+        self.widget = Controls.stack(self._running, self.status, self._device)
         self._running.visible = False
         self._advice = ""
 
     def start(
         self, steps: Callable[[], Steps], onDone: Callable[[Any], None], problems: Any, needsWorker: bool = True
     ) -> None:
-        """`onDone` gets what the steps return. The label `problems` gets the reason if they do not."""
+        """Run `steps`, and give `onDone` what they return. If they fail, the label `problems` says why."""
         for line in (problems, self.status):
             Controls.say(line, "")
         self._setBusy(True)  # already, since the installers keep the window alive

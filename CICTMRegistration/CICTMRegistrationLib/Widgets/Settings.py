@@ -11,12 +11,13 @@ from CICTMRegistrationLib.Scene.Inputs import Choices
 from CICTMRegistrationLib.Widgets.Controls import Choice
 
 _MODULE = "CICTMRegistration"
-_BEFORE_SELECTORS, _AFTER_SELECTORS = 100.0, -100.0  # priorities among the scene's observers
+_BEFORE_SELECTORS = 100.0  # a priority among the scene's observers
+_AFTER_SELECTORS = -100.0
 _DRAWN_FOR = {"fixed": ("fixedMask", "fixedExclude", "initial"), "moving": ("movingMask", "movingExclude", "initial")}
 
 
 class Settings(slicer.util.VTKObservationMixin):
-    """`settings[name]` gets and sets a bound control's value. `onChange` follows every change."""
+    """The bound controls' values, got and set as `settings[name]`. `onChange` follows every change."""
 
     def __init__(self, onChange: Callable[[], None]) -> None:
         super().__init__()
@@ -32,7 +33,8 @@ class Settings(slicer.util.VTKObservationMixin):
     def bind(self, control: Choice) -> Any:
         """Keep a control's value under its widget's name, with its present value as the default. Gives the widget."""
         name = control.widget.objectName
-        self._controls[name], self._defaults[name] = control, control.read()
+        self._controls[name] = control
+        self._defaults[name] = control.read()
         for signal in control.signals:
             control.widget.connect(signal, lambda _value: self._store(name))
         return control.widget
@@ -48,7 +50,7 @@ class Settings(slicer.util.VTKObservationMixin):
         return self[name] == self._defaults[name]
 
     def reset(self, name: str) -> None:
-        """Give a control that value again."""
+        """Give a control the value that it was bound with."""
         self[name] = self._defaults[name]
 
     def choices(self) -> Choices:
@@ -74,7 +76,7 @@ class Settings(slicer.util.VTKObservationMixin):
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _onRemoval(self, _scene: Any, _event: str, node: Any) -> None:
-        """Left alone, a selector would move on to a neighbour, which would then be used unseen."""
+        """Empty the selector of a node that is being deleted, or it would move on to a neighbour, unseen."""
         for name, default in self._defaults.items():
             if default is None and not self._following and self[name] is node:
                 self[name] = None
@@ -82,12 +84,13 @@ class Settings(slicer.util.VTKObservationMixin):
     def _store(self, name: str) -> None:
         if self._following:
             return
-        node, value = _parameterNode(), self[name]
+        node = _parameterNode()
+        value = self[name]
         if self._defaults[name] is not None:
             node.SetParameter(name, json.dumps(value))
         elif value is not node.GetNodeReference(name):
             node.SetNodeReferenceID(name, value and value.GetID())
-            for other in _DRAWN_FOR.get(name, ()):  # or they would be applied, folded away, to the next patient
+            for other in _DRAWN_FOR.get(name, ()):  # or they would be applied, out of sight, to the next patient
                 self[other] = None
         self._onChange()
 

@@ -1,4 +1,4 @@
-"""Putting a result to use: carrying other things across with it, and exporting it."""
+"""Putting a result to use: applying it to other nodes, and exporting it."""
 
 from functools import partial
 from pathlib import Path
@@ -8,24 +8,26 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Scene import Carry, Views
+from CICTMRegistrationLib.Scene import ApplyTransform, Views
+from CICTMRegistrationLib.Tasks import UserError
 from CICTMRegistrationLib.Widgets import Controls
-from CICTMRegistrationLib.Widgets.ResultSection import ResultSection
+from CICTMRegistrationLib.Widgets.ResultSections import RegistrationSection
 from CICTMRegistrationLib.Widgets.Runner import Runner
 from CICTMRegistrationLib.Widgets.Settings import Settings
 from CICTMRegistrationLib.Work import Runs
 
 
 class UseSection:
-    """Shown while the result section shows a registration."""
+    """The section Carry across and export, shown with a registration."""
 
-    def __init__(self, settings: Settings, runner: Runner, results: ResultSection) -> None:
-        self._settings, self._runner, self._results = settings, runner, results
-        self.widget, form = Controls.folded("use", _("Carry across and export"))
+    def __init__(self, settings: Settings, runner: Runner, results: RegistrationSection) -> None:
+        self._settings = settings
+        self._runner = runner
+        self._results = results
+        self.widget, form = Controls.collapsed("use", _("Carry across and export"))
         about = _("A volume, segmentation or markup that lies on one of the two scans. It is copied, not changed.")
-        form.addRow(_("Carry:"), settings.bind(Controls.nodeChoice("carried", about, Carry.KINDS)))
-        toFixed, toMoving = (partial(self._carry, onto) for onto in ("fixed", "moving"))
+        form.addRow(_("Carry:"), settings.bind(Controls.nodeChoice("carried", about, ApplyTransform.KINDS)))
+        toFixed, toMoving = (partial(self._apply, onto) for onto in ("fixed", "moving"))
         self._directions = Controls.row(
             Controls.button("toFixed", _("From moving to fixed"), _("For what lies on the moving scan."), toFixed),
             Controls.button("toMoving", _("From fixed to moving"), _("For what lies on the fixed scan."), toMoving),
@@ -47,12 +49,13 @@ class UseSection:
             self._about = anchor
             Controls.say(self._notice, "")
 
-    def _carry(self, onto: str) -> None:
-        result, node = self._results.result, self._settings["carried"]
+    def _apply(self, onto: str) -> None:
+        result = self._results.result
         assert result is not None
 
-        def show(carried: Carry.Carried) -> None:
-            copy, scan = carried.node, result.node(onto)
+        def show(carried: ApplyTransform.TransformedCopy) -> None:
+            copy = carried.node
+            scan = result.node(onto)
             if copy.IsA("vtkMRMLLabelMapVolumeNode"):
                 Views.showLayers(scan, label=copy)
             else:
@@ -60,7 +63,8 @@ class UseSection:
             self._results.refresh()
             Controls.say(self._notice, " ".join([_("Made {name}.").format(name=copy.GetName()), *carried.notices]))
 
-        self._runner.start(partial(Carry.carry, result, node, onto), show, self._notice, needsWorker=False)
+        steps = partial(ApplyTransform.applyTransform, result, self._settings["carried"], onto)
+        self._runner.start(steps, show, self._notice, needsWorker=False)
 
     def _onExport(self) -> None:
         result = self._results.result
@@ -69,8 +73,8 @@ class UseSection:
             return
         try:
             replaces = Runs.checkExport(result, Path(chosen))
-        except Refusal as refusal:
-            Controls.say(self._notice, str(refusal))
+        except UserError as error:
+            Controls.say(self._notice, str(error))
             return
         if not replaces or slicer.util.confirmOkCancelDisplay(_("That folder holds an earlier result. Replace it?")):
             self._runner.start(

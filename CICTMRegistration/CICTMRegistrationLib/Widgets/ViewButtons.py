@@ -7,39 +7,42 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
 from CICTMRegistrationLib.Scene import Views
-from CICTMRegistrationLib.Scene.Result import Result
+from CICTMRegistrationLib.Scene.RegistrationResult import RegistrationResult
+from CICTMRegistrationLib.Tasks import UserError
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Widgets.Settings import Settings
 
 _PER_ROW = 3
 _FLICKER_MS = 600  # slow enough to be safe for people who are sensitive to flashing
-_FADING = ("fade", "side_by_side", *Views.MAPS, *Views.ONE_PERSON)
+_FADING = ("fade", "side_by_side", *Views.MAPS, *Views.INTRA_SUBJECT)
 _NEEDS = {"fade": "warped", "flicker": "warped", "checkerboard": "warped", "side_by_side": "warped"}
-_NEEDS |= {"outlines": "moving_mask"} | {view: view for view in (*Views.MAPS, *Views.ONE_PERSON, "grid")}
+_NEEDS |= {"outlines": "moving_mask"} | {view: view for view in (*Views.MAPS, *Views.INTRA_SUBJECT, "grid")}
 
 
 class ViewButtons:
-    """`onCorrect` gets a scan's role when the user asks to correct its outline."""
+    """A button for each view of a registration. `onCorrect` gets the role of a scan whose outline is to be edited."""
 
     def __init__(self, settings: Settings, onCorrect: Callable[[str], None]) -> None:
-        self._result: Result | None = None
+        self._result: RegistrationResult | None = None
         self._views = _views()
-        self.names = [view for view in self._views if view not in Views.ONE_PERSON]
+        self.names = [view for view in self._views if view not in Views.INTRA_SUBJECT]
         self._buttons: dict[str, Any] = {}
-        grid = qt.QGridLayout()
+        buttons = qt.QWidget()
+        grid = qt.QGridLayout(buttons)
+        grid.setContentsMargins(0, 0, 0, 0)
         for view, (title, _meaning) in self._views.items():
             self._buttons[view] = Controls.button(view, title, "", partial(self._onClick, view))
             self._buttons[view].checkable = True
         for index, view in enumerate(self.names):
             grid.addWidget(self._buttons[view], index // _PER_ROW, index % _PER_ROW)
-        self._onePerson = Controls.row(*(self._buttons[view] for view in Views.ONE_PERSON))
+        self._intraSubject = Controls.row(*(self._buttons[view] for view in Views.INTRA_SUBJECT))
 
         slider = Controls.opacitySlider("opacity")
         self._slider = settings.bind(Controls.propertyChoice(slider, "value", "valueChanged(int)"))
         slider.connect("valueChanged(int)", lambda _value: self._onSlide())
-        self._below, self._above = Controls.label("below"), Controls.label("above")
+        self._below = Controls.label("below")
+        self._above = Controls.label("above")
         self._fading = Controls.row(self._below, slider, self._above)
         about = _("Opens the Segment Editor. Come back and click Register to use your outline.")
         self._correcting = Controls.row(
@@ -47,18 +50,12 @@ class ViewButtons:
             Controls.button("correctFixed", _("Correct fixed outline"), about, lambda: onCorrect("fixed")),
         )
         self.meaning = Controls.label("meaning")
-        self._flicker, self._warpedOnTop = qt.QTimer(), True
+        self._warpedOnTop = True
+        self._flicker = qt.QTimer()
         self._flicker.connect("timeout()", self._onFlicker)
+        self.widget = Controls.stack(self._intraSubject, buttons, self._fading, self.meaning, self._correcting)
 
-        self.widget = qt.QWidget()
-        column = qt.QVBoxLayout(self.widget)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.addWidget(self._onePerson)
-        column.addLayout(grid)
-        for part in (self._fading, self.meaning, self._correcting):
-            column.addWidget(part)
-
-    def follow(self, result: Result | None) -> None:
+    def follow(self, result: RegistrationResult | None) -> None:
         """Mark the view that a result is shown in, without changing the slice views."""
         self._result = result
         shown = result and Views.chosen(result)
@@ -74,8 +71,9 @@ class ViewButtons:
             button.enabled = view not in _NEEDS or result.node(_NEEDS[view]) is not None
             button.toolTip = meanings[view] if button.enabled else _("This result has nothing to show here.")
             button.checked = view == shown
-        self._fading.visible, self._correcting.visible = shown in _FADING, shown == "outlines"
-        self._onePerson.visible = bool(result.report.get("extra_images"))
+        self._fading.visible = shown in _FADING
+        self._correcting.visible = shown == "outlines"
+        self._intraSubject.visible = bool(result.report.get("extra_images"))
         Controls.say(self._below, _("Fixed") if shown in ("fade", "rigid") else _("Scan"))
         Controls.say(self._above, {"fade": _("Warped"), "rigid": _("Moving")}.get(shown or "", _("Map")))
         Controls.say(self.meaning, meanings.get(shown or "", ""))
@@ -85,9 +83,9 @@ class ViewButtons:
         assert self._result is not None
         try:
             Views.show(self._result, view, 1 if view == "flicker" else self._slider.value / 100, fit)
-        except Refusal as refusal:
+        except UserError as error:
             self.follow(self._result)
-            Controls.say(self.meaning, str(refusal))
+            Controls.say(self.meaning, str(error))
             return
         if view == "flicker":
             self._warpedOnTop = True
@@ -95,7 +93,7 @@ class ViewButtons:
         self.follow(self._result)
 
     def stopFlicker(self) -> None:
-        """It would go on in other modules, with no button to end it."""
+        """End the flicker, which would go on in other modules with no button to end it."""
         if self._flicker.active:
             self._flicker.stop()
             self.follow(self._result)

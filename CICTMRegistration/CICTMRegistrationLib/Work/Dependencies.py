@@ -13,7 +13,7 @@ import slicer
 from packaging.requirements import Requirement
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
+from CICTMRegistrationLib.Tasks import UserError
 
 REQUIREMENTS = Path(__file__).resolve().parents[1] / "requirements.txt"
 OLDEST_SLICER = (5, 12)  # the first with slicer.packaging, and that starts a process without blocking
@@ -21,7 +21,7 @@ SLICERS_OWN = ("numpy", "pillow", "pydicom", "scipy", "SimpleITK", "vtk")
 
 
 def requirements() -> list[Requirement]:
-    """Those that apply on this platform."""
+    """The requirements that apply on this platform."""
     lines = REQUIREMENTS.read_text(encoding="ascii").splitlines()
     listed = [Requirement(line) for line in lines if line and not line.startswith("#")]
     return [requirement for requirement in listed if requirement.marker is None or requirement.marker.evaluate()]
@@ -38,14 +38,14 @@ def missing() -> list[Requirement]:
 
 
 def ensure(announce: Callable[[str], None]) -> None:
-    """Return once everything is installed, asking before anything is downloaded; otherwise raise `Refusal`."""
+    """Return once everything is installed, asking before anything is downloaded; otherwise raise `UserError`."""
     if (slicer.app.majorVersion, slicer.app.minorVersion) < OLDEST_SLICER:
-        raise Refusal(_("CICTM needs Slicer {}.{} or later. Nothing was installed.").format(*OLDEST_SLICER))
+        raise UserError(_("CICTM needs Slicer {}.{} or later. Nothing was installed.").format(*OLDEST_SLICER))
     needed = {requirement.name: requirement for requirement in missing()}
     if needed:
         _install(needed, announce)
     if _installedVersion("numpy") != np.__version__:
-        raise Refusal(_("NumPy has been replaced. Save your work, restart Slicer, and try again."))
+        raise UserError(_("NumPy has been replaced. Save your work, restart Slicer, and try again."))
 
 
 def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) -> None:
@@ -53,7 +53,7 @@ def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) ->
     olderNumpy = "numpy" in needed and any(bound.operator == "<" for bound in needed["numpy"].specifier)
     kept = [name for name in SLICERS_OWN if not (name == "numpy" and olderNumpy)]
     if outdated := [_forPip(needed[name]) for name in kept if name in needed]:
-        raise Refusal(
+        raise UserError(
             _("CICTM needs {packages}, and never replaces what Slicer brings. Reinstall Slicer.").format(
                 packages=", ".join(outdated)
             )
@@ -72,7 +72,7 @@ def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) ->
             "stop working, and Slicer must be restarted."
         )
     if not slicer.util.confirmOkCancelDisplay(question):
-        raise Refusal(_("Nothing was installed. CICTM cannot work without its packages, and will ask again."))
+        raise UserError(_("Nothing was installed. CICTM cannot work without its packages, and will ask again."))
     announce(_("Installing Python packages. This takes several minutes, in which Slicer may not respond…"))
     try:
         # torch goes first, or pip would fetch a build for deepbet without regard to the graphics card.
@@ -84,7 +84,7 @@ def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) ->
         logging.exception("Installing CICTM's packages failed")
     importlib.invalidate_caches()
     if left := missing():
-        raise Refusal(
+        raise UserError(
             _(
                 "These packages could not be installed: {packages}. Check the internet connection and try "
                 "again. View > Error Log has the details."
@@ -104,7 +104,7 @@ def _installedVersion(name: str) -> str | None:
 
 
 def _requirePyTorchExtension() -> None:
-    """Installing CICTM from a file does not bring it along, and Slicer loads a new extension only when it starts."""
+    """Offer the PyTorch extension, which "Install from file" does not bring along. It takes a restart to load."""
     with suppress(ImportError):
         importlib.import_module("PyTorchUtils")
         return
@@ -113,8 +113,8 @@ def _requirePyTorchExtension() -> None:
         # It asks the user by itself, unless the extension is there, and answers True even if the download fails.
         manager.installExtensionFromServer("PyTorch", False)
         if manager.isExtensionInstalled("PyTorch"):
-            raise Refusal(_("The PyTorch extension is installed but not loaded. Restart Slicer, and try again."))
-    raise Refusal(
+            raise UserError(_("The PyTorch extension is installed but not loaded. Restart Slicer, and try again."))
+    raise UserError(
         _("CICTM needs the PyTorch extension. Install it in View > Extensions Manager, restart Slicer, and try again.")
     )
 
@@ -126,7 +126,7 @@ def _installTorch(torch: Requirement) -> None:
 
 
 def _installWithPip(wanted: list[str], kept: list[str]) -> None:
-    """The `kept` packages and torch are pinned, so pip must fit the new ones around them or fail."""
+    """Install packages with the `kept` ones and torch pinned, so that pip must fit around those or fail."""
     from slicer.packaging import pip_install
 
     pins = [f"{name}=={version}\n" for name in (*kept, "torch") if (version := _installedVersion(name))]

@@ -16,8 +16,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
-from CICTMRegistrationLib.Steps import Progress, Steps
+from CICTMRegistrationLib.Tasks import Progress, Steps, UserError
 from CICTMRegistrationLib.Work import worker
 
 IDLE_MINUTES = 20  # after which its memory, and any GPU, are worth more than a quick start
@@ -26,7 +25,7 @@ _LINES_TO_LOG = 60
 
 
 class Worker:
-    """Does one job at a time: `with worker.folder() as folder:`, write the images, `yield from worker.run(job)`."""
+    """The child process, from Slicer's side. For each job: enter `folder`, write the images there, and `run`."""
 
     def __init__(self) -> None:
         self._process: _Process | None = None
@@ -51,7 +50,7 @@ class Worker:
             self._idle.start(round(IDLE_MINUTES * 60_000))
 
     def run(self, job: dict[str, Any]) -> Steps[dict[str, Any]]:
-        """Gives the job's answer, or raises `Refusal`. Closing the steps early ends the process."""
+        """Do a job. Gives its answer, or raises `UserError`. Closing the steps early ends the process."""
         process = self._process
         assert process is not None
         draft = process.folder / "draft.json"
@@ -67,7 +66,7 @@ class Worker:
             self.stop()
             raise
         if "problem" in message:
-            raise Refusal(message["problem"])
+            raise UserError(message["problem"])
         return json.loads((process.folder / message["answer"]).read_text(encoding="ascii"))
 
     def stop(self) -> None:
@@ -82,7 +81,7 @@ def _makeFolder(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        raise Refusal(
+        raise UserError(
             _(
                 "CICTM could not start: {reason}. "
                 "Check the temporary directory under Edit > Application Settings > Modules."
@@ -96,7 +95,7 @@ class _Process:
     def __init__(self, folder: Path) -> None:
         interpreter = shutil.which("PythonSlicer")
         if interpreter is None:
-            raise Refusal(_("Slicer's Python program, PythonSlicer, was not found. Reinstall Slicer."))
+            raise UserError(_("Slicer's Python program, PythonSlicer, was not found. Reinstall Slicer."))
         self.folder = folder
         self._messages: deque[dict[str, Any]] = deque()
         self._otherOutput: deque[str] = deque(maxlen=_LINES_TO_LOG)
@@ -115,13 +114,13 @@ class _Process:
         return self._launcher.poll() is None
 
     def nextMessage(self) -> dict[str, Any] | None:
-        """None if there is none yet. Raises `Refusal` if there never will be."""
+        """The next message, or None if there is none yet. Raises `UserError` if there never will be."""
         if self._messages:
             return self._messages.popleft()
         if self._status is None:
             return None
         logging.error("The CICTM worker ended with status %s:\n%s", self._status, "\n".join(self._otherOutput))
-        raise Refusal(
+        raise UserError(
             _(
                 "CICTM stopped unexpectedly, perhaps for lack of memory. "
                 "Your scans are unchanged. View > Error Log has the details."
@@ -129,7 +128,7 @@ class _Process:
         )
 
     def end(self) -> None:
-        """PythonSlicer only launches the interpreter, which would outlive it. So this waits for that one's pid."""
+        """End the interpreter, as soon as its pid is known. It would outlive PythonSlicer, which only launches it."""
         self._unwanted = True
         if self._pid is not None and self.isAlive():
             with suppress(OSError, subprocess.TimeoutExpired):

@@ -4,15 +4,16 @@ A job has a `kind`, `options`, and `images`: for each name, the matrix from (i, 
 which is indexed [k, j, i], with a last axis of RAS mm in a field. An answer names its images in the same way.
 An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm. The images forward and inverse are
 the residuals, which come before the affine or its inverse; a linear result has none. A job's `averages`, if it
-has any, name the scans that are a study's template.
+has any, name the scans that are a study's template. An export's `xform_codes` name the scans' spaces, by role.
 """
 
 import gc
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import SimpleITK as sitk
@@ -21,7 +22,7 @@ import torch
 import cictm
 from cictm.errors import RunError, is_out_of_memory
 from cictm.geometry.affines import RAS_TO_LPS, apply_affine
-from cictm.geometry.grid import Grid
+from cictm.geometry.grid import SCANNER, Grid, XformCodes
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
 from cictm.io import itk, nifti
@@ -50,7 +51,9 @@ class _WithNotice(logging.Handler):
 
     def __init__(self, send: Send) -> None:
         super().__init__()
-        self._send, self._notice, self._stage = send, "", dict[str, Any]()
+        self._send = send
+        self._notice = ""
+        self._stage: dict[str, Any] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         self._notice = f"{record.getMessage()} "
@@ -59,7 +62,8 @@ class _WithNotice(logging.Handler):
 
     def __call__(self, **message: Any) -> None:
         if "stage" in message:
-            self._stage, message = message, message | {"stage": self._notice + message["stage"]}
+            self._stage = message
+            message = message | {"stage": self._notice + message["stage"]}
         self._send(**message)
 
 
@@ -77,14 +81,14 @@ def run(job: Job, folder: Path, send: Send) -> None:
             raise
         send(problem="There is not enough memory for these scans. Close other programs and try again.")
     except OSError as error:
-        send(problem=f"The files could not be written: {error.strerror or 'the disk may be full'}.")
+        send(problem=f"A file could not be read or written: {error.strerror or 'the disk may be full'}.")
     logging.getLogger("cictm").removeHandler(handler)
     gc.collect()
     torch.cuda.empty_cache()
 
 
 def _arguments(job: Job, folder: Path, send: Send) -> dict[str, Any]:
-    """Those of `cictm.register`, with the progress going to Slicer."""
+    """The arguments of `cictm.register` or `cictm.change`, with the progress going to Slicer."""
     options = job["options"] | {name: _read_scan(job, folder, name) for name in job["images"]}
     processor, note = devices.choose_device(options["device"])
     device = _device(processor.type, note)
@@ -95,35 +99,38 @@ def _arguments(job: Job, folder: Path, send: Send) -> dict[str, Any]:
 
 def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     result = cictm.register(**_arguments(job, folder, send), lazy=True)
-    report, outputs = result.report, result.outputs
-    assert isinstance(outputs, RegistrationOutputs)
+    report = result.report
+    outputs = cast(RegistrationOutputs, result.outputs)
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
     makers: Makers = {name: partial(outputs.image, name) for name in ("warped", "fixed_mask", "moving_mask")}
     if report["extra_images"]:
-        makers |= {
-            "rigid": partial(outputs.image, "rigid"),
-            "difference": lambda: _clear_at_0(outputs.image("difference")),
-        }
+        makers |= {"rigid": partial(outputs.image, "rigid"), "difference": lambda: _difference(outputs)}
     if report["reshaped"]:
-        forward, inverse = outputs.alignment.solved.transforms
+        forward, inverse = outputs.transforms
         makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
     return _answer(folder, outputs.deformation_qc, makers, report) | {"page": outputs.page(report)}
 
 
+def _difference(outputs: RegistrationOutputs) -> Volume:
+    """The difference image with NaN outside the brain, where its file holds 0."""
+    image = outputs.image("difference")
+    return Volume(image.data.masked_fill(image.data == 0, torch.nan), image.grid)
+
+
 def _change(job: Job, folder: Path, send: Send) -> dict[str, Any]:
-    """The fixed scan is the earlier. The map is in percent, and NaN outside the brain."""
+    """Measure the change from the fixed scan to the moving one. The map is in percent, and NaN outside the brain."""
     arguments = _arguments(job, folder, send)
     result = cictm.change(arguments.pop("fixed"), arguments.pop("moving"), **arguments)
-    report, halfway_pair = result.report, result.halfway_pair
+    report = result.report
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
     images = {role: result.voxels(f"{role}_halfway") for role in ("before", "after")}
     if report["verdict"] != "fail":
-        images["change"] = np.where(halfway_pair.shared, 100 * result.voxels("log_jacobian"), np.nan)
+        images["change"] = np.where(result.halfway_pair.shared, 100 * result.voxels("log_jacobian"), np.nan)
     if report["regions"]:
         images["regions"] = result.voxels("regions")
     for name, voxels in images.items():
         np.save(folder / f"{name}.npy", voxels)
-    return {"images": dict.fromkeys(images, (RAS_TO_LPS @ halfway_pair.grid.matrix).tolist()), "report": report}
+    return {"images": dict.fromkeys(images, (RAS_TO_LPS @ result.halfway_pair.grid.matrix).tolist()), "report": report}
 
 
 def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
@@ -136,7 +143,12 @@ def _inspect(job: Job, folder: Path, send: Send) -> dict[str, Any]:
 
 def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     send(stage="Writing the results", done=0.5)
-    images, options = {name: _read_volume(job, folder, name) for name in job["images"]}, job["options"]
+    options = job["options"]
+    images = {}
+    for name in job["images"]:
+        codes = options["xform_codes"].get("moving" if name in ("inverse", "moving_mask") else "fixed", SCANNER)
+        volume = _read_volume(job, folder, name)
+        images[name] = Volume(volume.data, replace(volume.grid, codes=XformCodes(*codes)))
     affine = _flipped(options["affine"])
     forward, inverse = (
         Transform(matrix, images.pop(name)) if name in images else Transform.linear(matrix)
@@ -149,23 +161,23 @@ def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
 
 
 def _device(kind: str, note: str) -> dict[str, Any]:
-    """`unused` says why an NVIDIA card that is present does not do the work, unless the user chose that."""
+    """A message's `device`. Its `unused` says why an NVIDIA card does not do the work, unless that was chosen."""
     unused = kind == "cpu" and note != devices.ASKED_FOR and _has_card()
     return {"kind": kind, "note": note, "unused": _WHY_UNUSED.get(note, "failure") if unused else None}
 
 
-def _answer(folder: Path, deformation_qc: DeformationQC, makers: Makers, report: dict[str, Any]) -> dict[str, Any]:
-    """Write `makers`' images and the review's maps, which are NaN outside the registered region."""
-    fixed, around_brain = deformation_qc.fixed_grid.without_shear(), deformation_qc.fixed.mask.grid.without_shear()
+def _answer(folder: Path, qc: DeformationQC, makers: Makers, report: object) -> dict[str, Any]:
+    """Write `makers`' images and the QC maps, which are NaN outside the registered region."""
+    fixed = qc.fixed_grid.without_shear()
+    around_brain = qc.fixed.mask.grid.without_shear()
 
     def blanked(image: Callable[[Grid], Volume], grid: Grid) -> Volume:
-        """Only the box around the brain is computed: most of a whole head's grid lies outside it."""
+        """A map, computed only in the box around the brain: most of a head's field of view lies outside that."""
         corners = apply_affine(grid.inverse, around_brain.corners)
         start, stop = (np.clip(end, 0, grid.size).astype(int) for end in (corners.min(axis=0), corners.max(axis=0) + 2))
-        box, values = grid.window(start, stop), np.full(grid.shape, np.nan, np.float32)
-        np.copyto(
-            values[tuple(map(slice, start[::-1], stop[::-1]))], image(box).array, where=deformation_qc.registered(box)
-        )
+        box = grid.window(start, stop)
+        values = np.full(grid.shape, np.nan, np.float32)
+        np.copyto(values[tuple(map(slice, start[::-1], stop[::-1]))], image(box).array, where=qc.registered(box))
         return Volume.from_array(values, grid)
 
     def write(name: str) -> list[list[float]]:
@@ -173,23 +185,19 @@ def _answer(folder: Path, deformation_qc: DeformationQC, makers: Makers, report:
         np.save(folder / f"{name}.npy", _for_the_scene(volume, is_label=name.endswith(("mask", "folds"))))
         return (RAS_TO_LPS @ volume.grid.matrix).tolist()
 
-    residual = deformation_qc.forward.residual
+    residual = qc.forward.residual
     makers = makers | {
-        "log_jacobian": partial(blanked, deformation_qc.log_jacobian, fixed),
-        "displacement": partial(blanked, deformation_qc.displacement, fixed),
+        "log_jacobian": partial(blanked, qc.log_jacobian, fixed),
+        "displacement": partial(blanked, qc.displacement, fixed),
         "grid": lambda: residual.resample(residual.grid.with_spacing(2)),
     }
-    if deformation_qc.moving is not None:
-        makers["mismatch"] = partial(blanked, deformation_qc.mismatch, around_brain)
-    if folds := deformation_qc.folds:
+    if qc.moving is not None:
+        makers["mismatch"] = partial(blanked, qc.mismatch, around_brain)
+    if folds := qc.folds:
         makers["folds"] = lambda: folds
     matrices = threads.in_parallel(*(partial(write, name) for name in makers))
-    affine = _flipped(deformation_qc.forward.affine).tolist()
+    affine = _flipped(qc.forward.affine).tolist()
     return {"images": dict(zip(makers, matrices, strict=True)), "report": report, "affine": affine}
-
-
-def _clear_at_0(image: Volume) -> Volume:
-    return Volume(image.data.masked_fill(image.data == 0, torch.nan), image.grid)
 
 
 def _for_the_scene(volume: Volume, *, is_label: bool) -> np.ndarray:
@@ -212,7 +220,7 @@ def _read(job: Job, folder: Path, name: str) -> tuple[np.ndarray, Grid]:
 
 
 def _read_scan(job: Job, folder: Path, name: str) -> sitk.Image:
-    """Given an image instead of a path, the library names no file when it refuses a scan."""
+    """A scan as an image in memory, so that the library names no file when it refuses it."""
     image = itk.to_image(*_read(job, folder, name))
     if name in job.get("averages", ()):
         image.SetMetaData("intent_name", nifti.AVERAGE)

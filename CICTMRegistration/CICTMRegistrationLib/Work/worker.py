@@ -18,11 +18,12 @@ from typing import Any
 JOB = "job.json"
 _ANSWER = "answer.json"
 MARKER = "@cictm "
-_POLL_SECONDS, _HEARTBEAT_SECONDS = 0.02, 1
+_POLL_SECONDS = 0.02
+_HEARTBEAT_SECONDS = 1
 
 
 def main(folder: Path) -> None:
-    """Never returns. An error that nobody foresaw prints its traceback and ends the process."""
+    """Run jobs for ever. An error that nobody foresaw prints its traceback and ends the process."""
     one_line_at_a_time = threading.Lock()
 
     def write(line: str) -> None:
@@ -41,7 +42,7 @@ def main(folder: Path) -> None:
         write(MARKER + json.dumps(message))
 
     def listen_for_slicer() -> None:
-        """By writing: on Windows, a thread that waits on standard input can block the loading of libraries."""
+        """Notice its end by writing: on Windows, waiting on standard input can block the loading of libraries."""
         while True:
             time.sleep(_HEARTBEAT_SECONDS)
             write("")

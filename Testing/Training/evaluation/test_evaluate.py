@@ -134,7 +134,8 @@ def test_evaluate_compares_all_six_methods(a_cohort, tmp_path, monkeypatch):
     for name in ("Network", "Refined", *with_ants):
         assert scores[name]["ssim"]["mean"] > scores["Affine"]["ssim"]["mean"] + 0.03, name
     for name in ("Refined", *with_ants):
-        assert (scores[name]["folded_pct"]["mean"], scores[name]["inverse_error_mm"]["mean"] < 0.1) == (0, True), name
+        assert scores[name]["folded_pct"]["mean"] == 0, name
+        assert scores[name]["inverse_error_mm"]["mean"] < 0.1, name
     cautions = " ".join(document["cautions"])
     assert "Network was trained on another cohort" in cautions
     assert "ICNet was not trained for as long" in cautions

@@ -156,8 +156,10 @@ def test_two_processes_train_on_the_mean_of_their_two_pairs(a_cohort, tiny, tmp_
     path = tiny("optimiser: adam", "decay: none", "steps: 1", "teacher_share: 1")
     process = start("--data", a_cohort.folder, "--output", tmp_path, "--config", path, "--processes", 2)
     shown = process.communicate()[0]
-    assert (process.returncode, shown.count("Finished at step 1")) == (0, 1), shown
-    assert (read_state(tmp_path).pairs, read_state(tmp_path).hardware[:3]) == (2, "2 ×")
+    assert process.returncode == 0, shown
+    assert shown.count("Finished at step 1") == 1, shown
+    assert read_state(tmp_path).pairs == 2
+    assert read_state(tmp_path).hardware[:3] == "2 ×"
     config = read_config(path)
     torch.manual_seed(config.seed)
     network, files = SwinUNet(config.sizes), [scan_file(a_cohort.folder, each.key) for each in a_cohort.part("train")]

@@ -37,7 +37,8 @@ def test_a_volume_under_a_parent_is_resampled_onto_the_other_scan(carry, way):
     expected = 1000 * np.exp(-np.sum((offsets / 12) ** 2, axis=-1))
     np.testing.assert_allclose(slicer.util.arrayFromVolume(copy), expected, atol=10)
     np.testing.assert_allclose(scans.matrixOf(copy), scans.toRas(grid), atol=1e-9)
-    assert (copy.GetParentTransformNode(), volume.GetImageData().GetMTime()) == (None, before)
+    assert copy.GetParentTransformNode() is None
+    assert volume.GetImageData().GetMTime() == before
 
 
 @pytest.mark.parametrize("kind", ["vtkMRMLLabelMapVolumeNode", "vtkMRMLScalarVolumeNode"])
@@ -188,4 +189,5 @@ def test_cancelling_adds_nothing(desktop, module, result):
     before = desktop.scene.GetNumberOfNodes()
     module.click("toFixed")
     module.click("cancel")
-    assert (desktop.scene.GetNumberOfNodes(), module.text("useNotice")) == (before, "Cancelled.")
+    assert desktop.scene.GetNumberOfNodes() == before
+    assert module.text("useNotice") == "Cancelled."

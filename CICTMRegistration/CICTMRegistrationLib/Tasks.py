@@ -12,13 +12,15 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Errors import Refusal
-
 T = TypeVar("T")
 
 
+class UserError(Exception):
+    """An error that the panel shows as it is. Its text says why and what to do, in plain words, and names no node."""
+
+
 class Progress(NamedTuple):
-    """What is going on and the share done. `device` is the worker's word on what it runs on, when it has one."""
+    """What is going on and the fraction done. `device` is the worker's word on what it runs on, when it has one."""
 
     stage: str
     done: float
@@ -49,11 +51,13 @@ class Task:
     """Runs steps on the GUI thread, once started. `onEnd` is called exactly once. Closing the scene cancels it."""
 
     def __init__(self, steps: Steps, onProgress: Callable[[Progress], None], onEnd: Callable[[Outcome], None]) -> None:
-        self._steps, self._onProgress, self._onEnd = steps, onProgress, onEnd
+        self._steps = steps
+        self._onProgress = onProgress
+        self._onEnd = onEnd
         self._observer: int | None = None
 
     def start(self) -> None:
-        """The first step runs now, and so sees the scene as it was at the click."""
+        """Run the first step now, so that it sees the scene as it was at the click."""
         self._observer = slicer.mrmlScene.AddObserver(slicer.vtkMRMLScene.StartCloseEvent, lambda *_: self.cancel())
         self._advance()
 
@@ -85,7 +89,7 @@ class Task:
 
 def inPlainWords(error: Exception) -> str:
     """What to tell the user. An error that nobody foresaw also goes to the log."""
-    if isinstance(error, Refusal):
+    if isinstance(error, UserError):
         return str(error)
     if isinstance(error, MemoryError):
         return _("There is not enough memory for these scans. Close other programs and try again.")
