@@ -17,9 +17,8 @@ import synthetic
 from cictm.errors import RunError
 from cictm.io import nifti
 from cictm.io.images import read_scan
-from cictm.pipeline import stages as alignment
+from cictm.pipeline import stages as pipeline
 from cictm.runtime import devices
-from cictm.workflows import register as pipeline
 from CICTMRegistrationLib.Work import jobs
 from SlicerHost import scans
 
@@ -72,14 +71,14 @@ def test_why_a_card_is_unused(run, monkeypatch, card, build, listed, asked, unus
 
 
 def test_a_gpu_that_runs_out_of_memory_ends_in_a_cpu_run_and_says_so(run, monkeypatch):
-    def fit_pair(fixed, *others, real=alignment.fit_pair, **options):
+    def fit_pair(fixed, *others, real=pipeline.fit_pair, **options):
         if not fixed.pyramid.levels[2].data.is_cpu:
             raise RuntimeError("CUDA error: out of memory\nCompile with more options")
         return real(fixed, *others, **options)
 
     monkeypatch.setattr(jobs, "_has_card", lambda: True)
-    monkeypatch.setattr(pipeline, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
-    monkeypatch.setattr(alignment, "fit_pair", fit_pair)
+    monkeypatch.setattr(devices, "choose_device", lambda _wanted: (torch.device("meta"), "a stand-in"))
+    monkeypatch.setattr(pipeline, "fit_pair", fit_pair)
     *_, stage, last = run()
     assert stage["device"] == {"kind": "cpu", "note": "the GPU ran out of memory", "unused": "memory"}
     assert last["answer"]["report"]["verdict"] == "pass"
@@ -116,14 +115,14 @@ def test_a_foreseen_failure_is_a_message_and_does_not_end_the_worker(run, monkey
 
 
 def test_the_stages_of_the_job_that_compiles_say_so_and_later_ones_do_not(run, monkeypatch):
-    fit_pair = alignment.fit_pair
+    fit_pair = pipeline.fit_pair
 
     def compiles(*arguments, **options):
         logging.getLogger("cictm.kernels.compiling").warning("Compiling.")
         return fit_pair(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(alignment, "fit_pair", compiles)
+        patch.setattr(pipeline, "fit_pair", compiles)
         stages = [message.get("stage", "") for message in run()]
     assert {"Compiling. Lining up the brains", "Compiling. Making the maps"} <= set(stages)
     assert "Making the maps" in [message.get("stage") for message in run()]
