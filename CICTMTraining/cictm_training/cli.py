@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +15,6 @@ from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads
 from cictm.cli.terminal import RESUMABLE, count_lines, running_a_command
 from cictm.runtime import extras
 from cictm.runtime.stderr import suppress_stderr
-
-_EXTRA = ("lightning", "matplotlib", "pydantic", "tensorboard", "yaml")
 
 Data = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder that cictm prepare wrote.")]
 
@@ -129,15 +126,14 @@ COMMANDS = (prepare, train, evaluate)
 
 @contextmanager
 def _session(*, reads_headers: bool) -> Iterator[None]:
-    """Errors in one line, and the package's log on the standard output. See `running_a_command`."""
-    logger, handler = logging.getLogger("cictm_training"), logging.StreamHandler(sys.stdout)
+    """Run a command that needs the extra `train`, with the package's log on the standard output."""
+    handler = logging.StreamHandler(sys.stdout)
+    logger = logging.getLogger("cictm_training")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         with running_a_command(RESUMABLE, reads_headers=reads_headers):
-            extras.require("train", *_EXTRA)
-            if tuple(map(int, metadata.version("torch").split(".")[:2])) < (2, 9):
-                raise extras.lacking("train", ["torch 2.9 or later"])
+            extras.require(*extras.TRAIN)
             yield
     finally:
         logger.removeHandler(handler)

@@ -10,7 +10,7 @@ _REACH_VOXELS = 7
 
 
 class ICNet(FieldNetwork):
-    """Its fields have the input's resolution."""
+    """The ICNet baseline. Its fields have the input's resolution."""
 
     name = "icnet"
 
@@ -27,7 +27,7 @@ class ICNet(FieldNetwork):
         self.to_field = nn.Conv3d(16, 3, 1, bias=False)
 
     def forward(self, pairs: Tensor) -> Tensor:
-        """As `FieldNetwork` defines it."""
+        """A displacement field in voxels for each pair of images."""
         levels = [standardised(pairs).contiguous(memory_format=torch.channels_last_3d)]
         for stage in self.encoder:
             levels.append(stage(levels[-1]))

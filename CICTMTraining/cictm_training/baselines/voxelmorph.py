@@ -12,7 +12,7 @@ _SQUARINGS = 7
 
 
 class VoxelMorph(FieldNetwork):
-    """Its fields have half the input's resolution. The backward one comes from the same velocity, negated."""
+    """Diffeomorphic VoxelMorph. Its fields have half the resolution; the backward one is of the negated velocity."""
 
     name = "voxelmorph"
 
@@ -26,16 +26,17 @@ class VoxelMorph(FieldNetwork):
         nn.init.zeros_(self.to_field.get_parameter("bias"))
 
     def forward(self, pairs: Tensor) -> Tensor:
-        """As `FieldNetwork` defines it."""
+        """A displacement field in voxels for each pair of images."""
         return torch.stack([integrated(velocity) for velocity in self._velocities(pairs)])
 
     def both_orders(self, moving: Tensor, fixed: Tensor) -> tuple[Tensor, Tensor]:
-        """As `FieldNetwork` defines it, from one pass."""
+        """The forward and the backward displacement field in voxels, from one pass."""
         (velocity,) = self._velocities(torch.cat([moving, fixed])[None])
         return integrated(velocity), integrated(-velocity)
 
     def _velocities(self, pairs: Tensor) -> Tensor:
-        features, skips = pairs.contiguous(memory_format=torch.channels_last_3d), []
+        features = pairs.contiguous(memory_format=torch.channels_last_3d)
+        skips = []
         for layer in self.encoder:
             skips.append(layer(features))
             features = F.max_pool3d(skips[-1], 2)
@@ -45,7 +46,7 @@ class VoxelMorph(FieldNetwork):
 
 
 def integrated(velocity: Tensor) -> Tensor:
-    """The displacement that a velocity leads to, by scaling and squaring.
+    """The displacement that a stationary velocity field leads to, by scaling and squaring.
 
     Both are [(x, y, z), z, y, x] on cells of 2×2×2 voxels, and are measured in voxels.
     """

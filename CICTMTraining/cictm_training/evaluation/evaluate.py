@@ -3,9 +3,7 @@
 import logging
 import os
 import time
-from functools import partial
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +21,8 @@ from cictm.runtime.devices import choose_device
 from cictm_training.baselines import ICNet, VoxelMorph
 from cictm_training.data import cache
 from cictm_training.data.prepared_cohort import Prepared
-from cictm_training.evaluation import methods as contenders
-from cictm_training.evaluation import report
+from cictm_training.evaluation import methods, report
+from cictm_training.evaluation.methods import RegistrationMethod
 from cictm_training.scoring.cases import Case, held_out_pairs
 from cictm_training.scoring.figures import five_columns, side_by_side
 from cictm_training.training.state import WEIGHTS
@@ -58,7 +56,8 @@ def evaluate(
     Raises:
         InputError: If the data, the weights or the folder is refused.
     """
-    prepared, folder = Prepared.read(as_path(data)), as_path(output)
+    prepared = Prepared.read(as_path(data))
+    folder = as_path(output)
     if max_pairs is not None and max_pairs < 1:
         raise InputError(f"The number of pairs must be above 0, not {max_pairs!r}.")
     kinds = {kind: pairs[:max_pairs] for kind, pairs in held_out_pairs(prepared, "test").items() if pairs}
@@ -73,21 +72,21 @@ def evaluate(
         for name, kind in _BASELINES.items():
             if (folder / kind.name / WEIGHTS).exists():
                 trained[name] = load_weights(folder / kind.name / WEIGHTS, kind)
-        methods = _methods(trained, processor, folder)
+        compared = methods.available({name: each.network for name, each in trained.items()}, processor, folder)
         try:
-            rows, pictures = _run(methods, kinds, prepared)
+            rows, pictures = _run(compared, kinds, prepared)
         except torch.cuda.OutOfMemoryError:
             raise RunError("The GPU ran out of memory; use --device cpu.") from None
-        setting = report.Setting(
-            trained,
-            prepared,
-            {cache.mask_source(file) for pairs in kinds.values() for _, file in pairs},
-            f"a {thread_owner.count()}-thread CPU process"
-            + (f" and one {why} GPU" if processor.type == "cuda" else ""),
-            metadata.version("antspyx") if "ANTs" in methods else None,
+        gpu = f" and one {why} GPU" if processor.type == "cuda" else ""
+        setup = report.EvaluationSetup(
+            trained=trained,
+            cohort=prepared,
+            mask_sources={cache.mask_source(file) for pairs in kinds.values() for _, file in pairs},
+            hardware=f"a {thread_owner.count()}-thread CPU process{gpu}",
+            ants_version=metadata.version("antspyx") if "ANTs" in compared else None,
         )
-        document = report.summarise(rows, setting)
-        logger.info("\n%s", report.as_markdown(document))  # first, so that a file that is open cannot cost the figures
+        document = report.summarise(rows, setup)
+        logger.info("\n%s", report.as_markdown(document))  # first, so that a file that is open cannot cost the tables
         report.write(folder, document, rows, pictures)
     logger.info("The tables and figures are in %s", folder)
     return document
@@ -96,49 +95,40 @@ def evaluate(
 def _train_baselines(prepared: Prepared, folder: Path, weights: Weights, device: Device) -> None:
     from cictm_training.training.trainer import train
 
-    suffix, minutes = "" if weights.network.config.spacing_mm == 1 else "-cpu", weights.training["total_seconds"] / 60
+    minutes = weights.training["total_seconds"] / 60
     for name, kind in _BASELINES.items():
         logger.info("Training %s for %.1f minutes.", name, minutes)
-        train(
-            prepared.folder, folder / kind.name, kind.name + suffix, max_steps=10**9, max_minutes=minutes, device=device
-        )
-
-
-def _methods(trained: dict[str, Weights], device: torch.device, folder: Path) -> dict[str, contenders.Contender]:
-    methods: dict[str, contenders.Contender] = {
-        "Affine": contenders.affine,
-        "Network": partial(contenders.raw, trained["Network"].network, device),
-        "Refined": partial(contenders.refined, trained["Network"].network, device),
-    }
-    if find_spec("ants"):
-        methods["ANTs"] = partial(contenders.ants_syn, folder)
-    return methods | {
-        name: partial(contenders.raw, trained[name].network, device) for name in _BASELINES if name in trained
-    }
+        config = kind.name if weights.network.config.spacing_mm == 1 else f"{kind.name}-cpu"
+        train(prepared.folder, folder / kind.name, config, max_steps=10**9, max_minutes=minutes, device=device)
 
 
 def _run(
-    methods: dict[str, contenders.Contender], kinds: dict[str, list[tuple[Path, Path]]], prepared: Prepared
+    compared: dict[str, RegistrationMethod], kinds: dict[str, list[tuple[Path, Path]]], prepared: Prepared
 ) -> tuple[list[dict[str, Any]], dict[str, Figure]]:
-    """A row of figures per pair and method, and the pictures of the first pair with the template, by file name."""
-    names = {
-        record.key: f"scan {row}" for row, record in enumerate(prepared.records, start=1)
-    }  # a path may name people
+    """A row of metrics per pair and method, and the pictures of the first pair with the template, by file name."""
+    names = {record.key: f"scan {row}" for row, record in enumerate(prepared.records, 1)}  # a path may name people
     queue = [(kind, files) for kind, pairs in kinds.items() for files in pairs]
-    _warm_up(methods, Case.load(*queue[0][1]))
-    rows, pictures = [], {}
+    case = Case.load(*next(files for _, files in queue))
+    for name, method in compared.items():  # compiling kernels and importing are no part of a method's time
+        if name == "ANTs":
+            methods.imported_ants()
+        else:
+            case.on_grid(method(case))
+    rows = []
+    pictures = {}
     for number, (kind, files) in enumerate(queue, start=1):
         logger.info("Pair %d of %d (%s)", number, len(queue), kind)
         start = time.perf_counter()
-        case, warped = Case.load(*files), {}
-        shared = time.perf_counter() - start
+        case = Case.load(*files)
+        affine_seconds = time.perf_counter() - start
         fixed, moving = (names.get(file.stem, resources.TEMPLATE_NAME) for file in files)
         is_shown = files == kinds["scan to template"][0]
-        for name, method in methods.items():
+        warped = {}
+        for name, method in compared.items():
             start = time.perf_counter()
             fields = case.on_grid(method(case))
             row = {"pairs": kind, "fixed": fixed, "moving": moving, "method": name}
-            rows.append(row | {"seconds": shared + time.perf_counter() - start} | case.score(fields))
+            rows.append(row | {"seconds": affine_seconds + time.perf_counter() - start} | case.score(fields))
             if is_shown:
                 warped[name] = case.warped(fields.forward)
             if is_shown and name == "Network":
@@ -146,12 +136,3 @@ def _run(
         if is_shown:
             pictures[report.COMPARISON_FIGURE] = side_by_side(case, warped)
     return rows, pictures
-
-
-def _warm_up(methods: dict[str, contenders.Contender], case: Case) -> None:
-    """Compiling kernels and importing are no part of a method's time."""
-    for name, method in methods.items():
-        if name == "ANTs":
-            contenders.imported_ants()
-        else:
-            case.on_grid(method(case))

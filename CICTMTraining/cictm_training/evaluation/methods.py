@@ -2,9 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -18,15 +20,27 @@ from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.volume import Volume
 from cictm.networks.base import FieldNetwork
 from cictm.networks.inference import Prediction, predict
-from cictm.networks.weights import bundled_anatomy
 from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
-from cictm.pipeline.stages import DeformationRecipe, deform
+from cictm.pipeline.policy import Policy
+from cictm.pipeline.stages import estimate_deformation
 from cictm.registration.inversion import solve_transform_pair
 from cictm.runtime import threads as thread_owner
 from cictm_training.scoring.cases import Case
 
 # Fixed-to-moving and moving-to-fixed displacements, in mm of the case's halfway space.
-Contender = Callable[[Case], Prediction]
+RegistrationMethod = Callable[[Case], Prediction]
+
+
+def available(trained: Mapping[str, FieldNetwork], device: torch.device, folder: Path) -> dict[str, RegistrationMethod]:
+    """The methods to compare, by their column's name. `trained` holds CICTM's, as Network, and any baselines."""
+    methods: dict[str, RegistrationMethod] = {
+        "Affine": affine,
+        "Network": partial(raw, trained["Network"], device),
+        "Refined": partial(refined, trained["Network"], device),
+    }
+    if find_spec("ants"):
+        methods["ANTs"] = partial(ants_syn, folder)
+    return methods | {name: partial(raw, network, device) for name, network in trained.items()}
 
 
 def affine(case: Case) -> Prediction:
@@ -42,13 +56,11 @@ def raw(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
 
 def refined(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
     """What `register` does for two people's T1 scans, solved in the halfway space instead of the scans' own."""
-    normalised = [
+    fixed, moving = (
         scan.normalised._replace(pyramid=scan.normalised.pyramid.to(device)) for scan in (case.fixed, case.moving)
-    ]
-    recipe = DeformationRecipe(
-        network.cpu(), bundled_anatomy().network, STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0
     )
-    field = deform(normalised[0], normalised[1], case.affines, recipe).field
+    policy = Policy(smoothness=STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0)
+    field = estimate_deformation(fixed, moving, case.affines, network.cpu(), policy).field
     solved = solve_transform_pair(field, HalfwayAffines(np.eye(4), np.eye(4)), case.grid, case.grid)
     return Prediction(*(transform.residual for transform in solved.transforms))
 
@@ -61,9 +73,10 @@ def imported_ants() -> ModuleType:
 
 def ants_syn(folder: Path, case: Case) -> Prediction:
     """ANTsPy's preset SyN with its defaults. It works through files, which stay inside `folder` until removed."""
-    ants, grid = imported_ants(), case.grid
-    origin, spacing = tuple(grid.matrix[:3, 3]), tuple(grid.spacing)
-    moving, fixed = (ants.from_numpy(image.array.T, origin, spacing) for image in case.images)
+    ants = imported_ants()
+    grid = case.grid
+    origin = tuple(grid.matrix[:3, 3])
+    moving, fixed = (ants.from_numpy(image.array.T, origin, tuple(grid.spacing)) for image in case.images)
     with tempfile.TemporaryDirectory(prefix=".ants-", dir=folder) as scratch:
         # Relative, because ANTs would split a path at a comma or a bracket.
         try:
@@ -72,13 +85,9 @@ def ants_syn(folder: Path, case: Case) -> Prediction:
         except RuntimeError as error:
             raise RunError(f"ANTs failed on this pair ({error}), so nothing was written.") from None
         linear = sitk.ReadTransform(Path(scratch) / "syn0GenericAffine.mat")
-        there, back = (
-            sitk.DisplacementFieldTransform(
-                sitk.ReadImage(Path(scratch) / f"syn1{name}.nii.gz", sitk.sitkVectorFloat64)
-            )
-            for name in ("Warp", "InverseWarp")
-        )
-    return Prediction(_tabulated([linear, there], grid), _tabulated([back, linear.GetInverse()], grid))
+        files = (Path(scratch) / name for name in ("syn1Warp.nii.gz", "syn1InverseWarp.nii.gz"))
+        warp, inverse = (sitk.DisplacementFieldTransform(sitk.ReadImage(f, sitk.sitkVectorFloat64)) for f in files)
+    return Prediction(_tabulated([linear, warp], grid), _tabulated([inverse, linear.GetInverse()], grid))
 
 
 @contextmanager
@@ -93,6 +102,6 @@ def _inside(folder: Path) -> Iterator[None]:
 
 def _tabulated(transforms: list[sitk.Transform], grid: Grid) -> Volume:
     """The displacement (LPS mm) on a grid of ITK transforms that are applied from last to first."""
-    places = grid.size.tolist(), grid.matrix[:3, 3], grid.spacing, grid.direction.ravel()
-    field = sitk.TransformToDisplacementField(sitk.CompositeTransform(transforms), sitk.sitkVectorFloat32, *places)
+    geometry = grid.size.tolist(), grid.matrix[:3, 3], grid.spacing, grid.direction.ravel()
+    field = sitk.TransformToDisplacementField(sitk.CompositeTransform(transforms), sitk.sitkVectorFloat32, *geometry)
     return Volume(torch.from_numpy(sitk.GetArrayFromImage(field)).movedim(-1, 0).contiguous(), grid)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import ndimage
 
 from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
@@ -53,9 +52,9 @@ class Case:
     @staticmethod
     def load(fixed: Path, moving: Path, spacing: int = 1) -> "Case":
         """Read and align two prepared scans, to be scored on voxels of `spacing` mm: 1 or 2."""
-        scans = cache.load(fixed), cache.load(moving)
-        affines = fit_pair(scans[0].normalised, scans[1].normalised, rigid=False)
-        return Case(*scans, affines, Box(spacing_mm=spacing), fixed.stem == TEMPLATE_KEY)
+        fixed_scan, moving_scan = map(cache.load, (fixed, moving))
+        affines = fit_pair(fixed_scan.normalised, moving_scan.normalised, rigid=False)
+        return Case(fixed_scan, moving_scan, affines, Box(spacing_mm=spacing), to_template=fixed.stem == TEMPLATE_KEY)
 
     @property
     def grid(self) -> Grid:
@@ -65,9 +64,7 @@ class Case:
     @cached_property
     def images(self) -> tuple[Volume, Volume]:
         """The moving and the fixed image on `grid`, in [0, 1]."""
-        moving, fixed = network_input(
-            self.fixed.normalised.pyramid, self.moving.normalised.pyramid, self.affines, self.box
-        )
+        moving, fixed = network_input(*self.pyramids(torch.device("cpu")), self.affines, self.box)
         return Volume(moving, self.grid), Volume(fixed, self.grid)
 
     def pyramids(self, device: torch.device) -> tuple[Pyramid, Pyramid]:
@@ -87,20 +84,20 @@ class Case:
 
     def score(self, fields: Prediction, metrics: Iterable[str] = METRICS) -> dict[str, float]:
         """Some of `METRICS`, folds and inverse error for two fields on `grid`, and label Dice if both have labels."""
-        warped, fixed = self.warped(fields.forward).array, self.images[1].array
-        figures = {name: METRICS[name](warped, fixed) for name in metrics}
-        return figures | raw_field_metrics(fields, self.fixed.mask, self.affines) | self._label_dice(fields.forward)
+        _, fixed = self.images
+        warped = self.warped(fields.forward)
+        similarity = {name: METRICS[name](warped.array, fixed.array) for name in metrics}
+        return similarity | raw_field_metrics(fields, self.fixed.mask, self.affines) | self._label_dice(fields.forward)
 
     def _label_dice(self, forward: Volume) -> dict[str, float]:
-        """On the fixed labels' own voxels, over the labels that have 100 mm³ or more in both scans."""
+        """Label Dice on the fixed labels' own voxels, over the labels that have 100 mm³ or more in both scans."""
         fixed, moving = self.fixed.labels, self.moving.labels
         if fixed is None or moving is None or not len(labels := np.intersect1d(_large(fixed), _large(moving))):
             return {}
         to_halfway = np.linalg.inv(self.affines.to_fixed)
-        steps = forward.resample(fixed.grid, to_halfway, extend=True).data.numpy()
-        points = apply_affine(to_halfway @ fixed.grid.matrix, np.indices(fixed.grid.shape)[::-1].T) + steps.T
-        indices = apply_affine(moving.grid.inverse @ self.affines.to_moving, points).T[::-1]
-        warped = ndimage.map_coordinates(moving.array, indices, order=0, mode="grid-constant")
+        vectors = forward.resample(fixed.grid, to_halfway, extend=True).data.numpy()
+        halfway = Grid(fixed.grid.shape, to_halfway @ fixed.grid.matrix).voxel_centres() + np.moveaxis(vectors, 0, -1)
+        warped = moving.grid.nearest_values(moving.array, apply_affine(self.affines.to_moving, halfway))
         return {"label_dice": label_dice(fixed.array.astype(int), warped.astype(int), labels)}
 
 

@@ -1,6 +1,6 @@
-"""The eight figures of the paper's Table 1, and label Dice. The paper defines only its mask Dice; the rest is inferred.
+"""The eight metrics of the paper's Table 1, and label Dice. The paper defines only its mask Dice; the rest is inferred.
 
-Images are [z, y, x] arrays in [0, 1] on one grid of cubic voxels, and every figure covers all of it.
+Images are [z, y, x] arrays in [0, 1] on one grid of cubic voxels, and every metric covers all of it.
 """
 
 from collections.abc import Callable
@@ -16,22 +16,23 @@ _TISSUE = 0.1
 
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    """Single-scale, with an 11-voxel Gaussian window, over the voxels whose window fits."""
+    """Single-scale SSIM, with an 11-voxel Gaussian window, over the voxels whose window fits."""
     luminance, structure = ssim_factors(torch.from_numpy(a)[None], torch.from_numpy(b)[None])
     return (luminance * structure)[5:-5, 5:-5, 5:-5].mean().item()
 
 
 def ncc(a: np.ndarray, b: np.ndarray) -> float:
-    """Pearson's correlation."""
+    """The global normalised cross-correlation, which is Pearson's r."""
     return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
 def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
-    """In nats, from a joint histogram of 32 × 32 equal bins."""
+    """Mutual information in nats, from a joint histogram of 32 × 32 equal bins."""
     rows, columns = (np.clip(image.ravel() * _BINS, 0, _BINS - 1).astype(int) for image in (a, b))
     joint = np.bincount(rows * _BINS + columns, minlength=_BINS**2).reshape(_BINS, _BINS) / a.size
-    apart, seen = np.outer(joint.sum(axis=1), joint.sum(axis=0)), joint > 0
-    return float(np.sum(joint[seen] * np.log(joint[seen] / apart[seen])))
+    independent = np.outer(joint.sum(axis=1), joint.sum(axis=0))
+    seen = joint > 0
+    return float(np.sum(joint[seen] * np.log(joint[seen] / independent[seen])))
 
 
 def mse(a: np.ndarray, b: np.ndarray) -> float:
@@ -40,7 +41,7 @@ def mse(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def mask_dice(a: np.ndarray, b: np.ndarray) -> float:
-    """The overlap of what is brighter than 0.1: of the brains' outlines, not of their anatomy."""
+    """The Dice overlap of what is brighter than 0.1: of the brains' outlines, not of their anatomy."""
     a, b = a > _TISSUE, b > _TISSUE
     return float(2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b)))
 
@@ -63,7 +64,7 @@ METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
 
 
 def label_dice(fixed: np.ndarray, warped: np.ndarray, labels: np.ndarray) -> float:
-    """The mean overlap of `labels` (sorted), for two arrays of whole numbers on one grid."""
+    """The mean Dice overlap of `labels` (sorted), for two integer arrays on one grid."""
 
     def sizes(values: np.ndarray) -> np.ndarray:
         return np.bincount(np.searchsorted(labels, values[np.isin(values, labels)]), minlength=len(labels))

@@ -14,29 +14,58 @@ from typing import Any, cast
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from matplotlib.figure import Figure
 
 from cictm.errors import InputError
 from cictm.io import output_dir
 from cictm.io.atomic import FileInUse, move, remove
+from cictm.networks.base import FieldNetwork
+from cictm.networks.inference import predict
 from cictm.networks.weights import load_weights, save_weights
 from cictm.runtime import threads as thread_owner
-from cictm_training.training import validation
+from cictm_training.data.prepared_cohort import Prepared
+from cictm_training.scoring.cases import Case, held_out_pairs
+from cictm_training.scoring.figures import five_columns
 from cictm_training.training.module import RegistrationModule
-from cictm_training.training.record import training_record
-from cictm_training.training.state import BEST, CHECKPOINT, CURVE, WEIGHTS, Checkpoints
+from cictm_training.training.state import BEST, CHECKPOINT, CURVE, WEIGHTS, Checkpoints, training_record
 
 logger = logging.getLogger(__name__)
 
+_METRICS = ("label_dice", "ncc", "folded_pct", "inverse_error_mm")
+_MOST_PAIRS = {"scan to scan": 8, "scan to template": 2}
 _SAVE_SECONDS = 60
 _LOG_STEPS = 10
 _NEXT_BEST = ".cictm-best"  # the best weights, from their validation until they have replaced BEST
 
 
-class CheckpointAndValidate(Callback):
-    """Only the first process validates and writes. Its clock decides for all, so that they act in step."""
+class Validation:
+    """Scores a network's raw fields on a few held-out pairs, which are read afresh each time to save memory."""
 
-    def __init__(self, learner: RegistrationModule, checks: validation.Validation, folder: Path) -> None:
-        self._learner, self._state, self._checks, self._folder = learner, learner.state, checks, folder
+    def __init__(self, prepared: Prepared) -> None:
+        kinds = held_out_pairs(prepared, "validation")
+        self.pairs = [pair for kind, pairs in kinds.items() for pair in pairs[: _MOST_PAIRS[kind]]]
+
+    def run(self, network: FieldNetwork, device: torch.device) -> tuple[dict[str, float], Figure]:
+        """The means of `_METRICS`, with label Dice only if a pair has labels, and a picture of the last pair."""
+        rows = []
+        network.eval()
+        for files in self.pairs:
+            case = Case.load(*files, spacing=min(network.config.spacing_mm, 2))
+            fields = case.on_grid(predict(network, *case.pyramids(device), case.affines))
+            rows.append(case.score(fields, metrics=("ncc",)))
+        network.train()
+        values = {name: [row[name] for row in rows if name in row] for name in _METRICS}
+        return {name: round(mean(each), 5) for name, each in values.items() if each}, five_columns(case, fields)
+
+
+class CheckpointAndValidate(Callback):
+    """The run's one callback. Only the first process validates and writes, and its clock keeps all in step."""
+
+    def __init__(self, module: RegistrationModule, validation: Validation, folder: Path) -> None:
+        self._module = module
+        self._state = module.state
+        self._validation = validation
+        self._folder = folder
         self._since_saved: dict[str, list[float]] = defaultdict(list)
         self._saved_at = -float(_SAVE_SECONDS)
         self._clock_zero = 0.0
@@ -53,15 +82,16 @@ class CheckpointAndValidate(Callback):
             signal.signal(signal.SIGTERM, lambda *_: self._terminated.set())
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        learner, state = self._learner, self._state
-        state.step, state.pairs = trainer.global_step, state.pairs + trainer.world_size
+        state = self._state
+        state.step = trainer.global_step
+        state.pairs += trainer.world_size
         state.seconds = trainer.strategy.broadcast(time.monotonic() - self._clock_zero)
-        terms = {name: value.item() for name, value in learner.terms.items()}
+        terms = {name: value.item() for name, value in self._module.terms.items()}
         for name, value in terms.items():
             state.term_steps[name] = state.term_steps.get(name, 0) + 1
             self._since_saved[name].append(value)
-        finished = learner.limits.progress(state) >= 1
-        validating = finished or state.step % learner.config.validate_every == 0
+        finished = self._module.limits.progress(state) >= 1
+        validating = finished or state.step % self._module.config.validate_every == 0
         terminated = trainer.strategy.reduce_boolean_decision(self._terminated.is_set(), all=False)
         saving = validating or terminated or state.seconds - self._saved_at >= _SAVE_SECONDS
         if trainer.is_global_zero and (saving or state.step % _LOG_STEPS == 0):
@@ -86,9 +116,9 @@ class CheckpointAndValidate(Callback):
         """Write what a kill or an open file has left behind the checkpoint. Current weights keep their SHA-256."""
         current = False
         with suppress(InputError):
-            current = load_weights(self._folder / WEIGHTS, type(self._learner.network)).step == self._state.step
+            current = load_weights(self._folder / WEIGHTS, type(self._module.network)).step == self._state.step
         if not current:
-            self._learner.load_state_dict(Checkpoints().load_checkpoint(self._folder / CHECKPOINT)["state_dict"])
+            self._module.load_state_dict(Checkpoints().load_checkpoint(self._folder / CHECKPOINT)["state_dict"])
         self._publish(with_weights=not current)
         self._require_published()
 
@@ -102,12 +132,10 @@ class CheckpointAndValidate(Callback):
                 self._save_weights(WEIGHTS)
         if self._state.curve:
             with self._unless_in_use(CURVE):
-                output_dir.write_table(
-                    self._folder / CURVE, ("step", "minutes", *validation.FIGURES), self._state.curve
-                )
+                output_dir.write_table(self._folder / CURVE, ("step", "minutes", *_METRICS), self._state.curve)
 
     def _save_weights(self, name: str) -> None:
-        save_weights(self._learner.network, self._folder / name, self._state.step, training_record(self._state))
+        save_weights(self._module.network, self._folder / name, self._state.step, training_record(self._state))
 
     @contextmanager
     def _unless_in_use(self, name: str) -> Iterator[None]:
@@ -128,7 +156,7 @@ class CheckpointAndValidate(Callback):
         self._in_use[name] = error
 
     def _require_published(self) -> None:
-        """A run must not end as a success with outdated weights or an outdated checkpoint."""
+        """Raise `FileInUse` if the weights or the checkpoint are outdated, so that the run is no success."""
         for name, error in self._in_use.items():
             if name != CURVE:
                 raise error
@@ -136,21 +164,20 @@ class CheckpointAndValidate(Callback):
     def _validate(self, trainer: Trainer) -> bool:
         """Add a row to the curve, and say whether its label Dice is the best so far."""
         state = self._state
-        if not self._checks.pairs:
+        if not self._validation.pairs:
             return False
-        figures, picture = self._checks.run(self._learner.network, self._learner.device)
+        metrics, picture = self._validation.run(self._module.network, self._module.device)
         best = max((row.get("label_dice", 0) for row in state.curve), default=0)
-        state.curve.append({"step": state.step, "minutes": round(state.seconds / 60, 2), **figures})
-        _board(trainer).log_metrics({f"validation/{name}": value for name, value in figures.items()}, state.step)
+        state.curve.append({"step": state.step, "minutes": round(state.seconds / 60, 2), **metrics})
+        _board(trainer).log_metrics({f"validation/{name}": value for name, value in metrics.items()}, state.step)
         _board(trainer).experiment.add_figure("validation/example", picture, state.step, close=False)
-        logger.info(
-            "Validation at step %d: %s", state.step, ", ".join(f"{name} {figures[name]:.4f}" for name in figures)
-        )
-        return figures.get("label_dice", 0) > best
+        listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+        logger.info("Validation at step %d: %s", state.step, listed)
+        return metrics.get("label_dice", 0) > best
 
     def _report(self) -> None:
         state = self._state
-        progress = min(self._learner.limits.progress(state), 1)
+        progress = min(self._module.limits.progress(state), 1)
         terms = ", ".join(f"{name} {mean(values):.4g}" for name, values in self._since_saved.items())
         left = f", about {state.seconds / 60 * (1 / progress - 1):.0f} min left" if state.step > 1 else ""
         logger.info("Saved step %d (%.0f %%%s): %s", state.step, 100 * progress, left, terms)

@@ -19,11 +19,11 @@ from cictm_training.baselines import ICNet, VoxelMorph
 MODELS: dict[str, type[FieldNetwork]] = {kind.name: kind for kind in (SwinUNet, VoxelMorph, ICNet)}
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}
 
-_Share = Annotated[float, Field(ge=0, le=1)]
+_Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Config(BaseModel):
-    """docs/training.md describes each key. `network` holds the fields of the model's own configuration."""
+    """A run's settings, as docs/training.md describes them. The term `teacher` is distillation from the refinement."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -31,8 +31,8 @@ class Config(BaseModel):
     network: dict[str, Any]
     loss: dict[str, Annotated[float, Field(ge=0)]]
     directions: Literal[1, 2] = 2
-    teacher_share: _Share = 0
-    template_share: _Share = 0.2
+    teacher_share: _Fraction = 0
+    template_share: _Fraction = 0.2
     augment: bool = True
     mixed_precision: bool = True
     optimiser: Literal["adam", "muon"]
@@ -59,19 +59,19 @@ class Config(BaseModel):
         return TypeAdapter(MODELS[self.model].Config).validate_python(self.network)
 
     def terms_at(self, progress: float) -> dict[str, float]:
-        """The weight of each loss term in use, once that share of the run is done."""
+        """The weight of each loss term in use, once that fraction of the run is done."""
         if progress < self.teacher_share:
             return {"teacher": 1.0}
         return {name: weight for name, weight in self.loss.items() if weight}
 
     def rate_at(self, step: int, progress: float) -> float:
-        """The learning rate after `step` steps, which are that share of the run."""
+        """The learning rate after `step` steps, which are that fraction of the run."""
         left = max(1 - progress, 0)
         return self.rate * {"none": 1, "power": left**0.9, "late": min((step + 1) / 30, 1, 2 * left)}[self.decay]
 
 
 def read_config(given: str | os.PathLike[str]) -> Config:
-    """By name or from a file. The key `base` names a bundled configuration to start from."""
+    """A configuration by name, or one from a file. Its key `base` names a bundled one to start from."""
     path = BUNDLED.get(str(given)) or as_path(given)
     if not path.is_file():
         raise InputError(f"The configuration {str(given)!r} is neither a file nor one of {', '.join(BUNDLED)}.")

@@ -18,19 +18,16 @@ from cictm.runtime.devices import as_local_rank, choose_device
 
 @dataclass(frozen=True)
 class Launch:
-    """`threads` are this process's. Only the process that `is_first` writes. `hardware` describes the whole run.
-
-    `gpu_bytes` is the memory of the smallest GPU that the run uses on this machine, or 0 on the CPU.
-    """
+    """One process's part in a run, which may be distributed."""
 
     environment: ClusterEnvironment
     processes: int
     nodes: int
     device: torch.device
-    gpu_bytes: int
-    threads: int
-    is_first: bool
-    hardware: str
+    gpu_bytes: int  # of the smallest GPU that the run uses on this machine, or 0 on the CPU
+    threads: int  # of this process
+    is_first: bool  # only that one writes
+    hardware: str  # of the whole run, in words
 
 
 def plan(device: str, processes: int, nodes: int, threads: int | None) -> Launch:
@@ -38,16 +35,16 @@ def plan(device: str, processes: int, nodes: int, threads: int | None) -> Launch
     environment = _environment(processes, nodes)
     is_own = isinstance(environment, LightningEnvironment)
     if (cores := thread_count(threads)) is not None:
-        share = max(cores // processes, 1)
+        own_threads = max(cores // processes, 1)
     else:
-        share = max(torch.get_num_threads() // (processes if is_own else 1), 1)
+        own_threads = max(torch.get_num_threads() // (processes if is_own else 1), 1)
     processor, name = _own_device(device, environment.local_rank(), processes)
     if processor.type == "cuda":
         gpu_bytes = min(torch.cuda.get_device_properties(card).total_memory for card in range(processes))
         unit = f"{name} GPU"
     else:
         gpu_bytes = 0
-        unit = f"{share}-thread CPU process"
+        unit = f"{own_threads}-thread CPU process"
     rank = environment.local_rank() if is_own else environment.global_rank()
     return Launch(
         environment=environment,
@@ -55,14 +52,14 @@ def plan(device: str, processes: int, nodes: int, threads: int | None) -> Launch
         nodes=nodes,
         device=processor,
         gpu_bytes=gpu_bytes,
-        threads=share,
+        threads=own_threads,
         is_first=rank == 0 or processes * nodes == 1,
         hardware=f"{nodes * processes} × {unit}",
     )
 
 
 def _own_device(wanted: str, local_rank: int, processes: int) -> tuple[torch.device, str]:
-    """As `choose_device`, for one of a machine's `processes`. Either each has a GPU of its own, or none has."""
+    """The device of one of a machine's `processes`, and a note on it. Either each has a GPU of its own, or none has."""
     card = local_rank % processes
     processor, note = _device_of(card, wanted)
     if processor.type == "cuda":
@@ -82,7 +79,7 @@ def _device_of(local_rank: int, wanted: str) -> tuple[torch.device, str]:
 
 
 def _environment(processes: int, nodes: int) -> ClusterEnvironment:
-    """Lightning's own guess would take a plain command in an sbatch script for one of many tasks."""
+    """Who started the processes. Lightning's own guess takes a plain command in an sbatch script for one of many."""
     by_srun = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
     if not (by_srun or TorchElasticEnvironment.detect()):
         if nodes > 1:

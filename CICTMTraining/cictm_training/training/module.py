@@ -16,7 +16,7 @@ from cictm_training import losses
 from cictm_training.data import augmentation
 from cictm_training.training.config import Config
 from cictm_training.training.optimiser import MuonAndAdam
-from cictm_training.training.pairs import Pair, PairLoader, Pairs
+from cictm_training.training.pairs import PairLoader, Pairs, TrainingPair
 from cictm_training.training.state import FORMAT, Limits, State
 
 
@@ -25,7 +25,10 @@ class RegistrationModule(LightningModule):
 
     def __init__(self, network: FieldNetwork, pairs: Pairs, config: Config, limits: Limits, state: State) -> None:
         super().__init__()
-        self.network, self.config, self.limits, self.state = network.train(), config, limits, state
+        self.network = network.train()
+        self.config = config
+        self.limits = limits
+        self.state = state
         self._pairs = pairs
         self.terms: dict[str, Tensor] = {}
 
@@ -33,7 +36,7 @@ class RegistrationModule(LightningModule):
         numbers = range(self.state.pairs + self.global_rank, sys.maxsize // 2, self.trainer.world_size)
         return PairLoader(self._pairs, numbers)
 
-    def transfer_batch_to_device(self, batch: Pair, device: torch.device, dataloader_idx: int) -> Pair:
+    def transfer_batch_to_device(self, batch: TrainingPair, device: torch.device, dataloader_idx: int) -> TrainingPair:
         return batch.to(device)
 
     def on_train_start(self) -> None:
@@ -48,7 +51,7 @@ class RegistrationModule(LightningModule):
             return MuonAndAdam(self.network)
         return torch.optim.Adam(self.network.parameters(), amsgrad=self.config.model == "cictm")
 
-    def training_step(self, pair: Pair) -> Tensor:
+    def training_step(self, pair: TrainingPair) -> Tensor:
         progress = self.limits.progress(self.state)
         self.trainer.optimizers[0].param_groups[0]["lr"] = self.config.rate_at(self.state.step, progress)
         weights = self.config.terms_at(progress)
@@ -72,24 +75,24 @@ class RegistrationModule(LightningModule):
             )
 
 
-def loss_terms(network: FieldNetwork, pair: Pair, config: Config, names: list[str]) -> dict[str, Tensor]:
-    """The unweighted terms for one pair. The network sees re-shaded images, but is scored on the clean ones."""
+def loss_terms(network: FieldNetwork, pair: TrainingPair, config: Config, names: list[str]) -> dict[str, Tensor]:
+    """The unweighted terms for one pair. The network sees augmented intensities, but is scored on the clean ones."""
     torch.manual_seed(pair.seed)
-    random, images = np.random.default_rng(pair.seed), pair.images()
+    random = np.random.default_rng(pair.seed)
+    images = moving, fixed = pair.images()
     seen = [augmentation.random_intensity(image, random) for image in images] if config.augment else images
-    device = images[0].device
-    with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and _has_bfloat16(device)):
+    with torch.autocast(fixed.device.type, torch.bfloat16, config.mixed_precision and _has_bfloat16(fixed.device)):
         fields = torch.stack(network.both_orders(*seen))
-    terms = {"teacher": pair.distance_from_teacher(fields, images)} if "teacher" in names else {}
+    terms = {"teacher": pair.distillation_loss(fields, moving, fixed)} if "teacher" in names else {}
     if others := [name for name in names if name != "teacher"]:
-        if fields.shape[2:] != images[0].shape[1:]:
-            fields = F.interpolate(fields, images[0].shape[1:], mode="trilinear")
-        terms |= losses.terms(others, *images, fields[0], fields[1], config.directions)
+        if fields.shape[2:] != fixed.shape[1:]:
+            fields = F.interpolate(fields, fixed.shape[1:], mode="trilinear")
+        terms |= losses.terms(others, moving, fixed, fields[0], fields[1], config.directions)
     return terms
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware: where it is emulated, it is slower than float32."""
+    """Whether the hardware has bfloat16. Where it is emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class MuonAndAdam(torch.optim.Optimizer):
-    """Both as one optimiser with one learning rate, which is what Lightning counts steps by."""
+    """Muon and AdamW as one optimiser with one learning rate, which is what Lightning counts steps by."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__(network.parameters(), {"lr": 0.0})
@@ -28,8 +28,8 @@ class MuonAndAdam(torch.optim.Optimizer):
         loss = closure() if closure else None
         for parameter, view in self._matrices:
             view.grad = None if parameter.grad is None else parameter.grad.reshape(view.shape)
-        for optimiser, share in ((self._muon, 1.0), (self._adam, 0.5)):
-            optimiser.param_groups[0]["lr"] = share * self.param_groups[0]["lr"]
+        for optimiser, factor in ((self._muon, 1.0), (self._adam, 0.5)):
+            optimiser.param_groups[0]["lr"] = factor * self.param_groups[0]["lr"]
             optimiser.step()
         return loss
 

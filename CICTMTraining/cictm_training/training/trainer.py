@@ -24,29 +24,19 @@ from cictm.networks.weights import Weights, load_weights
 from cictm.options import Device
 from cictm.runtime import threads as thread_owner
 from cictm_training.data.prepared_cohort import TEMPLATE_KEY, Prepared, scan_file
-from cictm_training.training.callbacks import CheckpointAndValidate
+from cictm_training.training import state as saved
+from cictm_training.training.callbacks import CheckpointAndValidate, Validation
 from cictm_training.training.config import MODELS, Config, read_config
 from cictm_training.training.launch import Launch, plan
 from cictm_training.training.module import RegistrationModule
 from cictm_training.training.pairs import Pairs
-from cictm_training.training.record import origin_of
-from cictm_training.training.state import (
-    BEST,
-    BOARD,
-    CHECKPOINT,
-    CURVE,
-    WEIGHTS,
-    Checkpoints,
-    Limits,
-    State,
-    read_state,
-)
-from cictm_training.training.validation import Validation
+from cictm_training.training.state import CHECKPOINT, WEIGHTS, Checkpoints, Limits, State
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
+_OTHER_FILES = (WEIGHTS, saved.BEST, saved.CURVE)
 # A step of the paper's network holds up to 13.8 GB of tensors in float32, and 4.8 GB with gradient checkpointing.
 # These cards leave room for the optimiser, CUDA itself and torch's cache.
 _GPU_BYTES_WITHOUT_CHECKPOINTING = 20e9
@@ -87,16 +77,18 @@ def train(
     for name, value in {"steps": max_steps, "minutes": max_minutes, "processes": processes, "nodes": nodes}.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"The number of {name} must be above 0, not {value!r}.")
-    prepared, folder = Prepared.read(as_path(data)), as_path(output)
+    prepared = Prepared.read(as_path(data))
+    folder = as_path(output)
     scans = [scan_file(prepared.folder, record.key) for record in prepared.part("train")]
     if not scans:
         raise InputError(f"The cohort in {str(prepared.folder)!r} has no scans to train on.")
-    launch, chosen = plan(device, processes, nodes, threads), None if config is None else read_config(config)
+    launch = plan(device, processes, nodes, threads)
+    chosen = None if config is None else read_config(config)
     with (
-        output_dir.lock_output_dir(folder, CHECKPOINT, (WEIGHTS, BEST, CURVE)) if launch.is_first else nullcontext(),
+        output_dir.lock_output_dir(folder, CHECKPOINT, _OTHER_FILES) if launch.is_first else nullcontext(),
         thread_owner.limited_to(launch.threads),
         torch.random.fork_rng(devices=[]),
-        _lightning_tamed(),
+        _quiet_lightning(),
     ):
         state, given = _state_for(folder, prepared, chosen, start, launch)
         recipe = Config(**state.config)
@@ -107,12 +99,12 @@ def train(
         if given:
             network.load_state_dict(given.network.state_dict())
         pairs = Pairs(scans, scan_file(prepared.folder, TEMPLATE_KEY), recipe)
-        learner = RegistrationModule(network, pairs, recipe, Limits(max_steps or recipe.steps, max_minutes), state)
-        keeper = CheckpointAndValidate(learner, Validation(prepared), folder)
-        if learner.limits.progress(state) < 1:
-            _fit(learner, keeper, folder, launch)
+        module = RegistrationModule(network, pairs, recipe, Limits(max_steps or recipe.steps, max_minutes), state)
+        callback = CheckpointAndValidate(module, Validation(prepared), folder)
+        if module.limits.progress(state) < 1:
+            _fit(module, callback, folder, launch)
         elif launch.is_first:
-            keeper.catch_up()
+            callback.catch_up()
             logger.info("The run is at its limit, at step %d. Raise --max-steps or --max-minutes to go on.", state.step)
     return folder / WEIGHTS
 
@@ -121,13 +113,11 @@ def _state_for(
     folder: Path, prepared: Prepared, config: Config | None, start: PathLike | None, launch: Launch
 ) -> tuple[State, Weights | None]:
     """The state of the run in the folder, which must agree with what is asked, or a new one and its first weights."""
-    state = read_state(folder)
+    state = saved.read_state(folder)
     recipe = config or (Config(**state.config) if state else _default_config(launch))
-    given = (
-        None
-        if start is None
-        else load_weights(resources.WEIGHTS if start == "bundled" else as_path(start), MODELS[recipe.model])
-    )
+    given = None
+    if start is not None:
+        given = load_weights(resources.WEIGHTS if start == "bundled" else as_path(start), MODELS[recipe.model])
     if state:
         differences = {
             "another configuration": recipe.model_dump() | {"steps": 0} != state.config | {"steps": 0},
@@ -140,14 +130,15 @@ def _state_for(
             )
         state.config = recipe.model_dump()
         return state, None
+    state = State(recipe.model_dump(), prepared.fingerprint, scans=len(prepared.part("train")), started_from=None)
     if given is None:
-        return State(recipe.model_dump(), prepared.fingerprint, len(prepared.part("train")), None), None
+        return state, None
     sizes = asdict(given.network.config)
     if config is None:
-        recipe = Config.model_validate(recipe.model_dump() | {"network": sizes})
+        state.config = Config.model_validate(state.config | {"network": sizes}).model_dump()
     elif other := [name for name, size in asdict(recipe.sizes).items() if size != sizes[name] and name != "drop_path"]:
         raise InputError(f"The starting weights and the configuration differ in {', '.join(other)}.")
-    state = State(recipe.model_dump(), prepared.fingerprint, len(prepared.part("train")), origin_of(given))
+    state.started_from = saved.fine_tuning_origin(given)
     state.hardware = given.training["hardware"]
     return state, given
 
@@ -157,31 +148,28 @@ def _default_config(launch: Launch) -> Config:
     if launch.gpu_bytes >= _GPU_BYTES_FOR_PAPERS_NETWORK:
         return read_config("gpu")
     if launch.gpu_bytes and launch.is_first:
-        logger.info(
-            "The GPU has only %.0f GB, so it runs the configuration cpu; --config chooses another.",
-            launch.gpu_bytes / 2**30,
-        )
+        gigabytes = launch.gpu_bytes / 2**30
+        logger.info("The GPU has only %.0f GB, so it runs the configuration cpu; --config chooses another.", gigabytes)
     return read_config("cpu")
 
 
-def _fit(learner: RegistrationModule, keeper: CheckpointAndValidate, folder: Path, launch: Launch) -> None:
-    state, step = learner.state, learner.state.step
+def _fit(module: RegistrationModule, callback: CheckpointAndValidate, folder: Path, launch: Launch) -> None:
+    state = module.state
     if launch.hardware not in (used := state.hardware.split(", then ")):
         state.hardware = ", then ".join(filter(None, [*used, launch.hardware]))
     if launch.is_first:
-        verb = f"Resuming at step {step}" if step else "Starting"
-        logger.info("%s: %s on %d scans, with %s.", verb, learner.config.model, state.scans, launch.hardware)
+        verb = f"Resuming at step {state.step}" if state.step else "Starting"
+        logger.info("%s: %s on %d scans, with %s.", verb, module.config.model, state.scans, launch.hardware)
+    redone = state.step + 1  # steps after the checkpoint are run again, so TensorBoard must forget them
+    board = TensorBoardLogger(folder, saved.BOARD, "", default_hp_metric=False, purge_step=redone, flush_secs=10)
     trainer = Trainer(
         accelerator=launch.device.type,
         devices=launch.processes,
         num_nodes=launch.nodes,
         max_epochs=-1,
-        callbacks=[keeper],
+        callbacks=[callback],
         plugins=[Checkpoints(), launch.environment],
-        # Steps after the checkpoint are run again, so TensorBoard must forget them.
-        logger=TensorBoardLogger(
-            folder, BOARD, version="", default_hp_metric=False, purge_step=step + 1, flush_secs=10
-        ),
+        logger=board,
         default_root_dir=folder,
         use_distributed_sampler=False,
         enable_checkpointing=False,
@@ -189,24 +177,23 @@ def _fit(learner: RegistrationModule, keeper: CheckpointAndValidate, folder: Pat
         enable_model_summary=False,
     )
     try:
-        trainer.fit(learner, ckpt_path=folder / CHECKPOINT if step else None)
+        trainer.fit(module, ckpt_path=folder / CHECKPOINT if state.step else None)
     except (SIGTERMException, SystemExit):  # Lightning's answers to SIGTERM and Ctrl+C; the first would exit with 0
         raise KeyboardInterrupt from None
     except torch.cuda.OutOfMemoryError:
         raise RunError(
             "The GPU has too little memory for this configuration; the configuration cpu needs least."
         ) from None
-    if launch.is_first and learner.limits.progress(state) < 1:
-        raise KeyboardInterrupt  # SIGTERM, after which the keeper has saved
+    if launch.is_first and module.limits.progress(state) < 1:
+        raise KeyboardInterrupt  # SIGTERM, after which the callback has saved
     if launch.is_first:
-        logger.info(
-            "Finished at step %d, after %.1f min. The weights are %s", state.step, state.seconds / 60, folder / WEIGHTS
-        )
+        minutes = state.seconds / 60
+        logger.info("Finished at step %d, after %.1f min. The weights are %s", state.step, minutes, folder / WEIGHTS)
 
 
 @contextmanager
-def _lightning_tamed() -> Iterator[None]:
-    """Without its banners, and its advice on settings that are deliberate here."""
+def _quiet_lightning() -> Iterator[None]:
+    """Silence Lightning's banners, and its advice on settings that are deliberate here."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [each.level for each in loggers]
     with warnings.catch_warnings():

@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 from dataclasses import replace
-from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -104,10 +103,8 @@ def at_2_mm(monkeypatch):
 def test_scan_to_scan_pairs_get_label_dice_and_a_spread(a_cohort, tmp_path, monkeypatch):
     data = shutil.copytree(a_cohort.folder, tmp_path / "data")
     replace(a_cohort, folder=data, records=[replace(record, part="test") for record in a_cohort.records]).write()
-    monkeypatch.setattr(
-        "cictm_training.evaluation.evaluate._methods",
-        lambda trained, device, _folder: {"Network": partial(methods.raw, trained["Network"].network, device)},
-    )
+    available = methods.available
+    monkeypatch.setattr(methods, "available", lambda *arguments: {"Network": available(*arguments)["Network"]})
     document = cictm_training.evaluate(data, tmp_path / "out", max_pairs=2)
     rows = list(csv.DictReader((tmp_path / "out/pairs.csv").read_text().splitlines()))
     first, second = (float(row["label_dice"]) for row in rows if row["pairs"] == "scan to scan")

@@ -12,8 +12,8 @@ from cictm.networks.weights import load_weights
 from cictm_training import train
 from cictm_training.data.prepared_cohort import LIST, Prepared, Record
 from cictm_training.evaluation import report
+from cictm_training.training.callbacks import Validation
 from cictm_training.training.state import read_state
-from cictm_training.training.validation import Validation
 from interrupting import check_saving, held_open, left_by_kills, restore
 
 SAVED = ("checkpoint.ckpt", "weights.safetensors", "best.safetensors", "validation.csv")

@@ -57,8 +57,8 @@ def test_the_processes_share_all_cores_if_threads_is_minus_one(monkeypatch):
 )
 def test_the_run_suits_the_cards_memory(a_cohort, tmp_path, monkeypatch, gigabytes, asked, chosen, checkpointing):
     pretend_cuda(monkeypatch, [gigabytes])
-    learners = []
-    monkeypatch.setattr(trainer, "_fit", lambda learner, *_: learners.append(learner))
+    modules = []
+    monkeypatch.setattr(trainer, "_fit", lambda module, *_: modules.append(module))
     train(a_cohort.folder, tmp_path, asked)
-    assert learners[0].config == read_config(chosen)
-    assert learners[0].network.gradient_checkpointing == checkpointing
+    assert modules[0].config == read_config(chosen)
+    assert modules[0].network.gradient_checkpointing == checkpointing

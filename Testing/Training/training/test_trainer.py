@@ -27,12 +27,11 @@ from cictm.networks.swin_unet import SwinUNet
 from cictm.networks.weights import load_weights, save_weights
 from cictm_training import losses, train
 from cictm_training.data.prepared_cohort import TEMPLATE_KEY, scan_file
-from cictm_training.training.callbacks import CheckpointAndValidate
+from cictm_training.training.callbacks import CheckpointAndValidate, Validation
 from cictm_training.training.config import read_config
 from cictm_training.training.module import RegistrationModule, loss_terms
 from cictm_training.training.pairs import Pairs
 from cictm_training.training.state import Checkpoints, Limits, State, read_state
-from cictm_training.training.validation import Validation
 
 SCRIPT = Path(__file__).parents[3] / "CICTMTraining/Scripts/train.py"
 
@@ -216,14 +215,12 @@ def test_a_gpu_is_fed_in_order_without_shared_memory_or_processes_that_sigterm_w
     config = read_config(tiny())
     files = [scan_file(a_cohort.folder, each.key) for each in a_cohort.part("train")]
     pairs = Pairs(files, scan_file(a_cohort.folder, TEMPLATE_KEY), config)
-    learner = RegistrationModule(
-        SwinUNet(config.sizes), pairs, config, Limits(9, None), State({}, "", 3, None, pairs=6)
-    )
+    module = RegistrationModule(SwinUNet(config.sizes), pairs, config, Limits(9, None), State({}, "", 3, None, pairs=6))
     monkeypatch.setattr(RegistrationModule, "device", torch.device("cuda"))
     monkeypatch.setattr(RegistrationModule, "trainer", SimpleNamespace(world_size=2))
     monkeypatch.setattr(RegistrationModule, "global_rank", 1)
     children = multiprocessing.active_children()
-    for number, pair in zip((7, 9, 11, 13, 15), learner.train_dataloader(), strict=False):
+    for number, pair in zip((7, 9, 11, 13, 15), module.train_dataloader(), strict=False):
         assert pair.seed == pairs[number].seed
         assert not pair.fixed.levels[4].data.is_shared()
         assert multiprocessing.active_children() == children
