@@ -31,7 +31,7 @@ Steps: TypeAlias = Generator[Progress | None, None, T]  # None means waiting for
 _WAIT_MS = 10
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     """What the steps returned, or a problem in plain words. Cancelled work has neither."""
 
     value: Any = None
@@ -50,7 +50,9 @@ def atOnce(steps: Steps[T]) -> T:
 class Task:
     """Runs steps on the GUI thread, once started. `onEnd` is called exactly once. Closing the scene cancels it."""
 
-    def __init__(self, steps: Steps, onProgress: Callable[[Progress], None], onEnd: Callable[[Outcome], None]) -> None:
+    def __init__(
+        self, steps: Steps, onProgress: Callable[[Progress], None], onEnd: Callable[[TaskOutcome], None]
+    ) -> None:
         self._steps = steps
         self._onProgress = onProgress
         self._onEnd = onEnd
@@ -65,7 +67,7 @@ class Task:
         """Stop, and leave the scene as it was."""
         if self._observer is not None:
             self._steps.close()
-            self._end(Outcome())
+            self._end(TaskOutcome())
 
     def _advance(self) -> None:
         if self._observer is None:
@@ -73,15 +75,15 @@ class Task:
         try:
             progress = next(self._steps)
         except StopIteration as end:
-            self._end(Outcome(end.value))
+            self._end(TaskOutcome(end.value))
         except Exception as error:  # whatever it was, the panel must hear of it
-            self._end(Outcome(problem=inPlainWords(error)))
+            self._end(TaskOutcome(problem=inPlainWords(error)))
         else:
             if progress is not None:
                 self._onProgress(progress)
             qt.QTimer.singleShot(_WAIT_MS if progress is None else 0, self._advance)
 
-    def _end(self, outcome: Outcome) -> None:
+    def _end(self, outcome: TaskOutcome) -> None:
         slicer.mrmlScene.RemoveObserver(self._observer)
         self._observer = None
         self._onEnd(outcome)

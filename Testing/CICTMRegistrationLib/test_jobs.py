@@ -161,12 +161,12 @@ def test_a_study_template_reaches_the_library_with_its_mark(run, monkeypatch):
 
 
 def test_an_export_states_each_scans_space(desktop, module, script, register, given, stage, tmp_path):
-    image = nibabel.Nifti1Image(sitk.GetArrayFromImage(scans.blob(scans.MOVING_GRID)).T, None)
-    image.set_sform(scans.toRas(scans.MOVING_GRID), code="talairach")
-    nibabel.save(image, tmp_path / "moving.nii.gz")
-    moving = desktop.load(tmp_path / "moving.nii.gz")
-    module.pick("moving", moving.GetName())
+    image = nibabel.Nifti1Image(sitk.GetArrayFromImage(scans.blob(scans.FIXED_GRID)).T, scans.toRas(scans.FIXED_GRID))
+    image.set_sform(image.affine, code="talairach")
+    nibabel.save(image, tmp_path / "atlas.nii.gz")
     module.click("template")
+    module.pick("moving", "MNI152")
+    module.pick("fixed", desktop.load(tmp_path / "atlas.nii.gz").GetName())
     script()
     desktop.folder = tmp_path / "exported"
     desktop.folder.mkdir()
@@ -176,11 +176,11 @@ def test_an_export_states_each_scans_space(desktop, module, script, register, gi
         module.run("export")
         return given()["options"]["xform_codes"]
 
-    assert exportedCodes() == {"fixed": [4, 4], "moving": [3, 3]}
+    assert exportedCodes() == {"fixed": [3, 3], "moving": [4, 4]}
     jobs.run(json.loads((stage / "given/job.json").read_text()), stage / "given", lambda **_message: None)
     codes = {path.name[:-7]: nibabel.load(path).header["sform_code"] for path in desktop.folder.glob("*.nii.gz")}
     on_fixed = ("forward", "warped", "log_jacobian", "displacement", "fixed_mask")
-    assert codes == dict.fromkeys(on_fixed, 4) | {"inverse": 3, "moving_mask": 3}
+    assert codes == dict.fromkeys(on_fixed, 3) | {"inverse": 4, "moving_mask": 4}
 
-    scans.putUnder(module["fixed"].currentNode(), (0, 0, 0), (3, 0, 0))
-    assert exportedCodes() == {"fixed": [1, 1], "moving": [3, 3]}
+    scans.putUnder(module["moving"].currentNode(), (0, 0, 0), (3, 0, 0))
+    assert exportedCodes() == {"fixed": [3, 3], "moving": [1, 1]}

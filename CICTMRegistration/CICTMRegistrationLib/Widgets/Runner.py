@@ -7,7 +7,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CICTMRegistrationLib.Tasks import Outcome, Progress, Steps, Task, inPlainWords
+from CICTMRegistrationLib.Tasks import Progress, Steps, Task, TaskOutcome, inPlainWords
 from CICTMRegistrationLib.Widgets import Controls
 from CICTMRegistrationLib.Work import Dependencies
 from CICTMRegistrationLib.Work.WorkerProcess import Worker
@@ -41,7 +41,7 @@ class Runner:
             if needsWorker:
                 Dependencies.ensure(self._announce)
         except Exception as error:  # whatever it was, the panel must not stay locked
-            self._end(Outcome(problem=inPlainWords(error)), onDone, problems)
+            self._end(TaskOutcome(problem=inPlainWords(error)), onDone, problems)
             return
         self._progress.value = 0
         self._running.visible = True
@@ -69,7 +69,7 @@ class Runner:
             running = _("Running on the GPU ({note}).") if device["kind"] == "cuda" else _("Running on the CPU.")
             Controls.say(self._device, f"{running.format(note=device['note'])} {self._advice}".strip())
 
-    def _end(self, outcome: Outcome, onDone: Callable[[Any], None], problems: Any) -> None:
+    def _end(self, outcome: TaskOutcome, onDone: Callable[[Any], None], problems: Any) -> None:
         self._task = None
         self._running.visible = False
         Controls.say(self.status, "")

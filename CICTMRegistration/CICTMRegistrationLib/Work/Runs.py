@@ -77,7 +77,7 @@ def checkExport(result: RegistrationResult, destination: Path) -> bool:
     storage = slicer.util.getNodesByClass("vtkMRMLStorageNode")
     loaded = [Path(node.GetFullNameFromFileName()) for node in storage if node.GetFileName()]
     try:
-        resultFolder.check_destination(destination, loaded, report=result.report)
+        resultFolder.check_destination(destination, loaded, report=dict(result.report))
     except InputError as error:
         raise UserError(str(error)) from None
     except OSError as error:
