@@ -71,7 +71,7 @@ def test_the_requirements_are_those_of_the_package_less_the_command_lines():
     for left in declared.keys() - listed.keys():
         imports = re.compile(rf"^\s*(from|import) {left}\b", re.MULTILINE)
         users = [path for path in library.rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))]
-        assert all(path.parent.name == "commands" or path.name == "__main__.py" for path in users), (
+        assert all(path.parent.name == "cli" or path.name == "__main__.py" for path in users), (
             f"Slicer would lack {left}"
         )
 
