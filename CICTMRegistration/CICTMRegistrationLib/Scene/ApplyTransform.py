@@ -6,8 +6,9 @@ import numpy as np
 from slicer.i18n import tr as _
 
 from cictm.geometry.affines import apply_affine
+from cictm.geometry.grid import Grid
 from cictm.io.fill_value import default_fill
-from cictm.io.input_space import MOST_OUTSIDE, Lattice, ScanMask, fits_target_better
+from cictm.io.input_space import MOST_OUTSIDE, ScanMask, fits_target_better
 from cictm.io.labels import looks_like_labels, restore_labels
 from CICTMRegistrationLib.Scene import Images, Spaces, Transforms
 from CICTMRegistrationLib.Scene.Images import Image, addNode, addVolume, imageOf, windowOf
@@ -145,9 +146,9 @@ def _whereItLies(images: list[Image], parent: Any, directed: _DirectedResult, la
     """Notices on images below the transform node `parent`. Of a scan only the brain counts: every head has a neck."""
     points = _markedPoints(images, parent)
     toWorld = Transforms.matrixOf(between(parent, None))
-    lattice = None if toWorld is None else Lattice(images[0].voxels.shape, toWorld @ images[0].toRas)
+    grid = None if toWorld is None else Grid(images[0].voxels.shape, toWorld @ images[0].toRas)
     notices = []
-    if fits_target_better(lattice, points, directed.sourceBrain, directed.targetBrain):
+    if fits_target_better(grid, points, directed.sourceBrain, directed.targetBrain):
         notices.append(_("This is probably the wrong direction: it seems to lie on that scan already. Try the other."))
     near = directed.sourceBrain.is_near(points)
     if labels or not near.any():

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from cictm.networks.base import FieldNetwork
 from cictm.networks.config import Box
+from cictm.networks.inference import FieldNetwork
 
 _REACH_VOXELS = 7
 

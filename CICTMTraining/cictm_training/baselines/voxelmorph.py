@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cictm.networks.base import FieldNetwork
 from cictm.networks.config import Box
+from cictm.networks.inference import FieldNetwork
 from cictm_training.warping import warp
 
 _SQUARINGS = 7

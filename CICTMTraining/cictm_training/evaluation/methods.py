@@ -18,8 +18,7 @@ from cictm.errors import RunError
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.volume import Volume
-from cictm.networks.base import FieldNetwork
-from cictm.networks.inference import Prediction, predict
+from cictm.networks.inference import FieldNetwork, Prediction, predict
 from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
 from cictm.pipeline.policy import Policy
 from cictm.pipeline.stages import estimate_deformation

@@ -19,8 +19,7 @@ from matplotlib.figure import Figure
 from cictm.errors import InputError
 from cictm.io import output_dir
 from cictm.io.atomic import FileInUse, move, remove
-from cictm.networks.base import FieldNetwork
-from cictm.networks.inference import predict
+from cictm.networks.inference import FieldNetwork, predict
 from cictm.networks.weights import load_weights, save_weights
 from cictm.runtime import threads as thread_owner
 from cictm_training.data.prepared_cohort import Prepared

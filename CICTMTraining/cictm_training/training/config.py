@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from cictm.errors import InputError
 from cictm.io.paths import as_path
-from cictm.networks.base import FieldNetwork
 from cictm.networks.config import Box
+from cictm.networks.inference import FieldNetwork
 from cictm.networks.swin_unet import SwinUNet
 from cictm_training import losses
 from cictm_training.baselines import ICNet, VoxelMorph

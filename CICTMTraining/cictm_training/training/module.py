@@ -11,7 +11,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from cictm.errors import RunError
-from cictm.networks.base import FieldNetwork
+from cictm.networks.inference import FieldNetwork
 from cictm_training import losses
 from cictm_training.data import augmentation
 from cictm_training.training.config import Config
