@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -87,7 +88,8 @@ class Case:
         _, fixed = self.images
         warped = self.warped(fields.forward)
         similarity = {name: METRICS[name](warped.array, fixed.array) for name in metrics}
-        return similarity | raw_field_metrics(fields, self.fixed.mask, self.affines) | self._label_dice(fields.forward)
+        regularity = cast(dict[str, float], raw_field_metrics(fields, self.fixed.mask, self.affines))
+        return similarity | regularity | self._label_dice(fields.forward)
 
     def _label_dice(self, forward: Volume) -> dict[str, float]:
         """Label Dice on the fixed labels' own voxels, over the labels that have 100 mm³ or more in both scans."""
