@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from cictm.geometry.affines import affine, apply_affine, nearest_orthogonal
 
 FIELD_MARGIN_MM = 4
+_MOST_FIELD_VECTORS = 48e6  # unless the scan itself has more voxels
 _FARTHEST_MM = 160
 _COARSEST_TESTED_MM = 1.3
 _MOST_TESTED_POINTS = 2**25
@@ -153,9 +154,14 @@ class Grid:
         return replace(Grid.centred(self.centre, self.size, steps), codes=self.codes)
 
     def field_grid(self) -> Grid:
-        """Where a saved displacement field lives: 1 mm along this grid's axes, with a margin."""
+        """Where a saved displacement field lives: 1 mm along this grid's axes, with a margin.
+
+        Over a coarse field of view that is far larger than a head, the spacing grows so that memory stays bounded.
+        """
         plain = self.without_shear()
-        lattice = Grid((1, 1, 1), affine(plain.direction, target=plain.matrix[:3, 3]), self.codes)
+        count = float(self.size.prod())
+        spacing = max(1.0, float(np.cbrt(count * self.voxel_volume / max(count, _MOST_FIELD_VECTORS))))
+        lattice = Grid((1, 1, 1), affine(plain.direction * spacing, target=plain.matrix[:3, 3]), self.codes)
         return lattice.covering(self.corners, FIELD_MARGIN_MM)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _SPELLINGS = {
     r"|(?!right anterior superior|left posterior superior)(left|right) (anterior|posterior) (superior|inferior)",
     "voxels": r"vox|voxels?|ijk|crs|index|indices|pixels?|px",
     "RAS": r"(scan|scanner|world)?ras(mm)?|right anterior superior|nifti",
-    "LPS": r"(scan|scanner|world)?lps(mm)?|left posterior superior|dicom|itk",
+    "LPS": r"(scan|scanner|world)?lps(mm)?|left posterior superior|dicom|itk|ants",
     # RAS, but often not the world of the scan that was registered.
     "doubtful": r"tal|talairach|tlrc|ac ?pc|mni ?305|fsaverage\w*",
     "MNI": r"(mni|icbm) ?152\w*|mni(colin27)?|ixi549space",
@@ -47,9 +47,15 @@ _ASIDES = re.compile(
     rf"(?P<meant>\b(?:mni|icbm)\W?\d+|\bunit ?= ?1 ?\w+)"
     rf"|\b\d+(?:[.,]\d+)? ?(?:[cm]m(?: voxels?)?|voxels)\b(?!{_COORDINATES})"
     r"|\bvoxel[ _-]?(?:sizes?|wise|level)\b[^\n;]*?(?:[cm]m\b|$|(?=[,;]))"
+    r"|\b(?:ras|lps)[ _-]?\d+\b(?! ?[cm]m)|\bpeak voxels?\b"
     r"|\b(?:to|into|onto|for) (?:the )?(?:mni|icbm)\w*"
     r"|\b(?:from|non|not|not in)[ -](?:the )?(?:mni|icbm|ras|lps|tal|voxel)\w*",
     re.IGNORECASE | re.MULTILINE,
+)
+# Prose that names a standard space beside one of these may mean that the points are not in it.
+_NOT_IN_A_STANDARD_SPACE = re.compile(
+    r"\b(native|(patient|subject|individual|scanner)('s)? (space|coord\w*)|original|before|prior|without|un\w+ed)\b",
+    re.IGNORECASE,
 )
 
 _BIDS_SENSORS = {"electrodes": ("iEEG", "EEG"), "optodes": ("NIRS",)}
@@ -67,10 +73,9 @@ class Statement(NamedTuple):
         return bool(self.meanings.keys() & {"MNI", "doubtful"})
 
     @property
-    def frames(self) -> set[str]:
-        """Which of LPS and RAS it names. A standard space is RAS, unless it has axes, as in "MNI152 (LPS)"."""
-        named = self.meanings.keys() & SIGNS.keys()
-        return {"RAS"} if self.names_a_space and not named else named
+    def axes(self) -> set[str]:
+        """Which of LPS and RAS it names outright."""
+        return self.meanings.keys() & SIGNS.keys()
 
     @property
     def units(self) -> set[str]:
@@ -87,7 +92,10 @@ def in_prose(text: str, where: str) -> Statement:
     """What a title or a footnote says, in which "2 mm voxels", "for MNI" or "ITK-SNAP" is beside the point."""
     for pattern in (_ASIDES, _EVERYDAY):
         text = pattern.sub(lambda match: match["meant"] or " ", text)
-    return in_name(text, where)
+    meanings = in_name(text, where).meanings
+    if _NOT_IN_A_STANDARD_SPACE.search(text):
+        meanings = {meaning: word for meaning, word in meanings.items() if meaning != "MNI"}
+    return Statement(where, meanings)
 
 
 def bare_name(text: str) -> str:
@@ -124,8 +132,11 @@ def in_unit_field(text: str, where: str) -> Statement:
     return statement
 
 
-def agreed_frame(statements: Iterable[Statement], chosen: str | None, subject: str) -> str:
-    """LPS or RAS, on which all statements and the user's `chosen` frame agree. `subject` names the file in errors."""
+def agreed_frame(statements: Sequence[Statement], chosen: str | None, subject: str, *, like_ants: bool = False) -> str:
+    """LPS or RAS, on which all statements and the user's `chosen` frame agree. `subject` names the file in errors.
+
+    If none names the axes, a standard space means RAS, but not in a table `like_ants`, which has LPS in any space.
+    """
     sources = {chosen: "the option --frame"} if chosen else {}
     for statement in statements:
         if word := statement.meanings.get("foreign"):
@@ -138,12 +149,14 @@ def agreed_frame(statements: Iterable[Statement], chosen: str | None, subject: s
                 f"{subject} names {word!r} in {statement.where}; if the scan's header has that very space, "
                 "give --frame ras, and otherwise convert the points to the scan's own coordinates."
             )
-        for frame in statement.frames:
+        for frame in statement.axes:
             sources.setdefault(frame, statement.where)
     if len(sources) > 1:
         raise InputError(
             f"{subject} is said to be both RAS, by {sources['RAS']}, and LPS, by {sources['LPS']}; correct one of them."
         )
+    if not sources and not like_ants and any(statement.names_a_space for statement in statements):
+        return "RAS"
     if not sources:
         raise InputError(
             f"{subject} does not say which way its axes point; give --frame ras (NIfTI, MNI, FSL, SPM, nibabel) "

@@ -79,13 +79,15 @@ def read_table(path: Path, separator: str | None = None, frame: str | None = Non
     in_title = point_frames.in_prose(table.title, "the lines above the header")
     statements = [*in_table, in_title, point_frames.in_file_name(path), *point_frames.in_sidecars(path)]
     unit = point_frames.agreed_unit(statements, subject) or _unnamed_unit(points, subject)
-    frame = point_frames.agreed_frame(statements, frame, subject)
+    like_ants = [name.strip().lower() for name in table.header[:4]] == ["x", "y", "z", "t"]
+    frame = point_frames.agreed_frame(statements, frame, subject, like_ants=like_ants)
     to_lps = SIGNS[frame] * MM_PER_UNIT[unit]
     if np.abs(points * to_lps).max() > FARTHEST_MM:
         raise InputError(f"{subject} has a point at an impossible position, if its unit is {unit}.")
 
     # The output has neither the title nor the sidecar, so its header says what would be misread without them.
-    added = [frame] if in_title.frames and not any(each.frames for each in in_table) else []
+    is_told = any(each.axes or (each.names_a_space and frame == "RAS" and not like_ants) for each in in_table)
+    added = [frame] if (in_title.axes or in_title.names_a_space) and not is_told else []
     if unit != "mm" and not any(each.units for each in in_table):
         added.append(unit)
 

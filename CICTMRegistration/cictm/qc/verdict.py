@@ -22,6 +22,8 @@ def judge_registration(findings: RegistrationFindings) -> list[Reason]:
     if unusable := unusable_scans(scans):
         is_no_brain = any(ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"]) for scan in scans.values())
         is_unlike = RegistrationLimits.UNLIKE_ANY_BRAIN.is_broken(findings["quality"]["correlation"])
+        if is_no_brain and not is_unlike:  # what matches another brain is one, perhaps of a size that no template fits
+            unusable = [reason for reason in faults_of_scans(scans) if reason.code.endswith("_brain_size")] or unusable
         is_hopeless = failures or (is_no_brain and is_unlike)
         return [reason._replace(level="fail" if is_hopeless else "check") for reason in unusable]
     return [

@@ -69,7 +69,7 @@ def over_slabs(kernel: Callable[..., None], slices: int, *arguments: Any) -> Non
         slab.result()
 
 
-def in_parallel(*jobs: Callable[[], T], at_most: int | None = None) -> list[T]:
+def in_parallel(*jobs: Callable[[], T]) -> list[T]:
     """Run independent jobs at once, for work such as gzip or N4 that does not fill the cores by itself."""
-    with ThreadPoolExecutor(at_most or _count) as pool:
+    with ThreadPoolExecutor(_count) as pool:
         return list(pool.map(lambda job: job(), jobs))

@@ -65,10 +65,6 @@ class RegistrationOutputs:
         }
         return makers[name]()
 
-    def voxels_to_make(self) -> int:
-        """How many voxels the two saved displacement fields have."""
-        return sum(int(scan.grid.field_grid().size.prod()) for scan in self.scans)
-
     def report(self) -> schema.RegistrationReport:
         """The content of report.json. It names no file and copies nothing from a header."""
         alignment = self.alignment

@@ -23,17 +23,12 @@ from cictm.qc import maps
 from cictm.qc.schema import RegistrationReport, Verdict
 from cictm.runtime import threads as thread_owner
 
-_MOST_VOXELS_AT_ONCE = 120e6  # a field has one per mm³ of its scan, however coarse that is
-
 
 class Outputs(Protocol):
     """Where a result's images and report come from."""
 
     def image(self, name: str) -> Volume:
         """One of `result_folder.images_of`, as its file holds it."""
-
-    def voxels_to_make(self) -> int:
-        """How many voxels the two displacement fields have, unless they are in memory already."""
 
     def report(self) -> RegistrationReport:
         """The content of report.json."""
@@ -136,8 +131,7 @@ class Registration:
         texts = {result_folder.REPORT: as_json(self.report), result_folder.AFFINE: affine}
         with thread_owner.limited_to(self._threads):
             writes = [partial(self._write, name, staging / f"{name}{suffix}") for name in images]
-            in_turn = self.outputs.voxels_to_make() > _MOST_VOXELS_AT_ONCE
-            thread_owner.in_parallel(*writes, at_most=1 if in_turn else None)
+            thread_owner.in_parallel(*writes)
             if result_folder.has_page(self.report):
                 texts[result_folder.PAGE] = self.outputs.page(self.report)
         stage(staging, texts)
@@ -188,10 +182,6 @@ class SavedResult:
             if len(volume.data) != channels or not np.isfinite(volume.grid.inverse).all():
                 raise ValueError
             return volume
-
-    def voxels_to_make(self) -> int:
-        """0, since the displacement fields were made before they were saved."""
-        return 0
 
     def report(self) -> RegistrationReport:
         """The content of report.json."""

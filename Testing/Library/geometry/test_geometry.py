@@ -73,3 +73,11 @@ def test_a_halfway_field_gives_two_inverse_maps_and_comes_back_from_them():
     assert torch.equal(
         halfway_from_displacements(forward, backward).data, -halfway_from_displacements(backward, forward).data
     )
+
+
+@pytest.mark.parametrize(("voxel_mm", "most"), [(2, 52e6), (1, 220e6)])
+def test_a_huge_field_of_view_gets_no_more_vectors_than_it_has_voxels_or_memory_allows(voxel_mm, most):
+    scan = Grid.centred([0, 0, 0], [590 // voxel_mm] * 3, voxel_mm)
+    lattice = scan.field_grid()
+    assert 0.9 * most < lattice.size.prod() < most
+    assert lattice.contains(scan.corners).all()

@@ -46,6 +46,9 @@ def with_axes(names):
         with_column("space", "T1w"),
         with_column("frame", "1", "2"),
         with_column("target space", "MNI152"),
+        "Native coordinates (before MNI normalisation)\n" + CLEAN,
+        "Targets in patient space, registered with MNI152\n" + CLEAN,
+        "Landmarks of patient RAS-012\n" + CLEAN,
         with_column("volume unit", "voxels"),
         with_column("length", "5 cm"),
         CLEAN.replace("AC", "SuM").replace("PC", "SuM"),
@@ -84,6 +87,9 @@ def test_a_table_that_names_no_frame_needs_one(tmp_path, text):
         ("MNI coordinates\n" + CLEAN, "RAS mm", RAS),
         ("Peaks in MNI 152 space (2 mm voxels)\n" + CLEAN, "RAS mm", RAS),
         ("Converted from LPS to RAS, in metres from the origin\n" + CLEAN, "RAS m", RAS * 1000),
+        ("Peak voxels (MNI coordinates)\n" + CLEAN, "RAS mm", RAS),
+        ("# ANTs points in MNI space\n" + CLEAN, "LPS mm", LPS),
+        (with_column("space", "MNI152", table=with_axes("l,p,s")), "LPS mm", LPS),
         ("DICOM coordinates\n" + CLEAN, "LPS mm", LPS),
         ("# frame: LPS\n# units: m\n" + CLEAN, "LPS m", LPS * 1000),
         (CLEAN + "# RAS in cm", "RAS cm", RAS * 10),
@@ -96,8 +102,9 @@ def test_a_table_gives_its_points_in_lps_and_is_written_in_its_own_frame_and_uni
     again = read(tmp_path, given.text(expected + 0.0123))
     assert again.frame == frame
     np.testing.assert_allclose(again.lps, expected + 0.0123, rtol=0, atol=1e-4)
-    with pytest.raises(InputError, match=r"both RAS, by .*, and LPS, by"):
-        read(tmp_path, text, frame="LPS" if "RAS" in frame else "RAS")
+    if not ("MNI" in text and frame == "RAS mm"):  # a standard space only implies its axes
+        with pytest.raises(InputError, match=r"both RAS, by .*, and LPS, by"):
+            read(tmp_path, text, frame="LPS" if "RAS" in frame else "RAS")
 
 
 def test_moved_points_are_not_said_to_be_in_the_space_that_they_left(tmp_path):
@@ -239,3 +246,9 @@ def test_a_fuzzed_file_is_refused_or_can_be_written_and_read_again(tmp_path, kin
             again = read(tmp_path, given.text(given.lps / 2), kind)
             np.testing.assert_allclose(again.lps, given.lps / 2, atol=1e-4, err_msg=repr(text))
     assert 0 < accepted < rounds
+
+
+def test_a_standard_space_yields_to_the_option_and_does_not_settle_a_table_of_ants(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, "MNI coordinates\n" + CLEAN, frame="LPS").lps, LPS)
+    with pytest.raises(InputError, match="does not say which way"):
+        read(tmp_path, "MNI coordinates\nx,y,z,t\n1,2,3,0\n")

@@ -54,6 +54,10 @@ def judged(**changes):
     return verdict_of(verdict.judge_registration(pair | {"fixed": SCAN, "moving": scan, "quality": quality}))
 
 
+def test_a_brain_of_an_impossible_size_that_matches_the_other_is_blamed_for_its_voxels():
+    assert judged(template_match=0.2, brain_ml=6900)["reason_codes"] == ["moving_brain_size"]
+
+
 def test_good_findings_pass():
     assert judged() == {"verdict": "pass", "reasons": [], "reason_codes": []}
 

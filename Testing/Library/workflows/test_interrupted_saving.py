@@ -51,7 +51,6 @@ def computed(version):
     transforms = TransformPair(Transform(shift, still), Transform(np.linalg.inv(shift), still))
     return SimpleNamespace(
         image=lambda _name: Volume.from_array(filled(version), GRID),
-        voxels_to_make=lambda: 0,
         report=lambda: report,
         page=lambda _report: f"page {version}",
         transforms=transforms,
