@@ -22,7 +22,7 @@ class Study(NamedTuple):
 
 def design_of(columns, effect="x", **options):
     rows = (dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True))
-    entries = [ScanRecord.of(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
+    entries = [ScanRecord.from_row(row, Path(), f"line {line}") for line, row in enumerate(rows, start=2)]
     lists = {name: listed(value) for name, value in options.items() if isinstance(value, str)}
     return build_design(entries, MorphometryOptions(effect, **options | lists))
 

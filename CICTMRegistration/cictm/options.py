@@ -21,13 +21,6 @@ METHODS_OF_CHANGE = ("refined", "affine")  # the network has learned how people 
 KEEPABLE = ("forward", "inverse", "warped", "log_jacobian", "displacement", "page")  # what a cohort can do without
 
 
-# transitional-begin
-def kind_of_weights(weights: object) -> str:
-    """What `RegistrationOptions.weights` says of that option."""
-    return "bundled" if weights is None else "none" if str(weights).lower() == "none" else "file"
-
-
-# transitional-end
 def shard_rows(shard: str | None) -> slice:
     """The rows of a table that a shard, such as "3/10", stands for."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if shard is None else str(shard).replace(" ", ""))

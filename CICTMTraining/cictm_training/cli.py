@@ -14,7 +14,7 @@ import cictm_training
 from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads
 from cictm.cli.terminal import RESUMABLE, count_lines, running_a_command
 from cictm.runtime import extras
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 Data = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder that cictm prepare wrote.")]
 

@@ -125,7 +125,7 @@ def false_alarms(study, repeats, **options):
     for seed in range(repeats):
         maps, columns = study(np.random.default_rng([1, seed]))
         rows = [dict(zip(columns, map(str, cells), strict=True)) for cells in zip(*columns.values(), strict=True)]
-        entries = [ScanRecord.of(row, Path(), f"row {index}") for index, row in enumerate(rows)]
+        entries = [ScanRecord.from_row(row, Path(), f"row {index}") for index, row in enumerate(rows)]
         with suppress(cictm.InputError):
             fitted = build_design(entries, MorphometryOptions("x", tuple(columns.keys() & {"sex", "age"}), **options))
             draws = draw_permutations(fitted, NULL_PERMUTATIONS, seed)

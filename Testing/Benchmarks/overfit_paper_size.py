@@ -22,7 +22,7 @@ from cictm.networks.swin_unet import SwinUNet
 from cictm_training.training.config import read_config
 from cictm_training.training.module import loss_terms
 from cictm_training.training.optimiser import MuonAndAdam
-from cictm_training.training.pairs import Pair
+from cictm_training.training.pairs import TrainingPair
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import synthetic
@@ -50,9 +50,9 @@ def main():
         for warp in (synthetic.field_transform(bend), sitk.Transform())
     )
     truth, brain = bend(synthetic.world_points(box)), fixed.array > 0.1
-    pair = Pair(Pyramid({1: fixed}), Pyramid({1: moving}), HalfwayAffines(np.eye(4), np.eye(4)), config.sizes, 0).to(
-        device
-    )
+    pair = TrainingPair(
+        Pyramid({1: fixed}), Pyramid({1: moving}), HalfwayAffines(np.eye(4), np.eye(4)), config.sizes, 0
+    ).to(device)
     torch.manual_seed(config.seed)
     network = SwinUNet(config.sizes).to(device)
     optimiser = MuonAndAdam(network)

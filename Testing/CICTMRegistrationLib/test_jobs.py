@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import shutil
 import subprocess
 
 import nibabel
@@ -45,7 +43,6 @@ def run(tmp_path):
     ("listing", "found"), [(b"GPU 0: NVIDIA RTX (UUID: x)\n", True), (b"No devices found.\n", False)]
 )
 def test_a_card_is_what_nvidias_own_tool_lists(monkeypatch, listing, found):
-    monkeypatch.setattr(shutil, "which", os.path.basename)
     monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, 0, listing))
     assert devices.has_nvidia_card() == found
 

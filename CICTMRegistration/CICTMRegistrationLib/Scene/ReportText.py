@@ -6,7 +6,7 @@ from typing import Any
 from slicer.i18n import tr as _
 
 from cictm.qc import schema
-from cictm.workflows.longitudinal.report_rows import rows_of
+from cictm.workflows.longitudinal.report_rows import table_rows
 
 _SIGNS: dict[schema.Verdict, str] = {"pass": "✓", "check": "⚠", "fail": "✕"}
 
@@ -83,7 +83,7 @@ def changeTitles() -> tuple[str, str, str]:
 def changeRows(report: schema.ChangeReport) -> list[tuple[str, str, str]]:
     """Each region's change, and then the verdict."""
     remarks = _verdictRows(report, [*report["notes"], report["rescan_basis"], schema.NOTICE])
-    return [*rows_of(report), *((name, text, "") for name, text in remarks)]
+    return [*table_rows(report), *((name, text, "") for name, text in remarks)]
 
 
 def _verdictRows(report: schema.Judgement, notes: list[str]) -> list[tuple[str, str]]:

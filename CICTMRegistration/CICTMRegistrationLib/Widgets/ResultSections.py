@@ -8,7 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from cictm.workflows.longitudinal.report_rows import rows_of
+from cictm.workflows.longitudinal.report_rows import table_rows
 from CICTMRegistrationLib.Scene import ReportText, Views
 from CICTMRegistrationLib.Scene.ChangeResult import ChangeResult
 from CICTMRegistrationLib.Scene.Inputs import ROLES
@@ -240,7 +240,7 @@ class ChangeSection(ResultSection[ChangeResult]):
 
     def _describe(self, result: ChangeResult) -> None:
         self._sayPair(self._pair, _("From {fixed} to {moving}."), result)
-        rows = rows_of(result.report)
+        rows = table_rows(result.report)
         Controls.fill(self._table, rows)
         Controls.say(self._notes, "\n".join([*result.report["notes"], result.report["rescan_basis"]]) if rows else "")
         for view, button in self._buttons.items():

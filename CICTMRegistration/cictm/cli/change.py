@@ -12,9 +12,9 @@ from cictm.cli.terminal import FAILED, MOST_LISTED, RESUMABLE, STOPPED, count_li
 from cictm.errors import InputError
 from cictm.io.paths import as_path
 from cictm.options import Method
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 from cictm.workflows.longitudinal.folder import check_destination
-from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN, rows_of
+from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN, table_rows
 
 
 def change(
@@ -79,7 +79,7 @@ def _compare_two_visits(files: dict[str, Any], output: Path, choices: dict[str, 
         progress("Writing the results", 1.0)
         result.save(output)
     terminal.show_verdict(result.report)
-    if rows := rows_of(result.report):
+    if rows := table_rows(result.report):
         for name, found, error in (("", "Change", "Rescan error"), *rows):
             typer.echo(f"{name:<20}{found:>10}{error:>14}")
         typer.echo(result.report["rescan_basis"])
@@ -93,5 +93,5 @@ def _compare_table_of_visits(scans: Path, output: Path, choices: dict[str, Any])
         rate = " {:+.2f} % a year (rescan error ±{:.2f}).".format(*person.rates[WHOLE_BRAIN]) if person.rates else ""
         typer.echo(" ".join([f"{person.verdict}: {person.subject!r}.{rate}", *person.reasons]))
     typer.echo(f"Everybody is in summary.csv in {typer.format_filename(output)}")
-    if any(not pair.figures for person in people for pair in person.pairs):
+    if any(not pair.changes for person in people for pair in person.pairs):
         raise typer.Exit(FAILED)

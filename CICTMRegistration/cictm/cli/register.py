@@ -11,7 +11,7 @@ from cictm.cli import options
 from cictm.cli.terminal import FAILED, STOPPED, finish, running_a_command, show_verdict, stage_lines
 from cictm.io.paths import as_path
 from cictm.io.result_folder import check_destination
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 
 def register(

@@ -13,8 +13,8 @@ from cictm.cli import options
 from cictm.cli.options import advanced
 from cictm.cli.terminal import FAILED, MOST_LISTED, RESUMABLE, STOPPED, count_lines, running_a_command
 from cictm.options import KEEPABLE, shard_rows
+from cictm.runtime.log import suppress_stderr
 from cictm.runtime.progress import CountCallback
-from cictm.runtime.stderr import suppress_stderr
 from cictm.workflows.morphometry.options import FWHM_MM, PERMUTATIONS, VOXEL_MM
 
 

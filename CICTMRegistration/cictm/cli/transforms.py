@@ -9,7 +9,7 @@ import cictm
 from cictm.cli.options import FixedMask, Threads
 from cictm.cli.terminal import FAILED, STOPPED, finish, running_a_command
 from cictm.qc.schema import HEADLINES_WHEN_APPLIED
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 
 def apply(

@@ -44,8 +44,6 @@ class Pyramid:
                 levels[spacing].data.select(axis + 1, end).fill_(torch.nan)
         return Pyramid(levels)
 
-    of = from_image  # transitional
-
     def without(self, gaps: Volume) -> Pyramid:
         """Cost-function masking: a copy that is NaN wherever `gaps`, a 0-or-1 image in the same world, reaches."""
         levels = {}
@@ -81,6 +79,3 @@ def blurred_like(image: Volume, other: Grid, to_here: np.ndarray) -> Volume:
     extra = np.square(their_steps).sum(axis=1) / 4 - 1 / 4
     sigmas = np.sqrt(np.where(extra > 0.1, extra, 0)) * image.grid.spacing
     return image.blurred(sigmas) if sigmas.any() else image
-
-
-as_blurred_as = blurred_like  # transitional

@@ -22,8 +22,6 @@ IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 _NRRD_TYPES = {"float32": "float", "float64": "double"}
 
-read_volume = nifti.read_volume
-
 
 def write_nifti(volume: Volume, path: Path, dtype: type = np.float32) -> None:
     """Write an image, or a field as ITK does (LPS mm, vector intent), under a header that holds only the grid."""

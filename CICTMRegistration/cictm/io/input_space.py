@@ -15,9 +15,6 @@ UNRELATED, ON_LATTICE, SAME = range(3)
 _CLEARLY_MORE = 3  # times as much outside one brain as outside the other
 
 
-Lattice = Grid
-
-
 class ScanMask(NamedTuple):
     """A brain mask: [z, y, x] `voxels` on a scan's full grid, and their 4×4 `matrix` from (x, y, z) indices to mm."""
 

@@ -68,9 +68,6 @@ def files_if_kind(kind: str, names: Collection[str]) -> Callable[[Document], Col
     return lambda document: names if document.get("kind") == kind else ()
 
 
-of_kind = files_if_kind
-
-
 @contextmanager
 def lock_output_dir(folder: Path, marker: str, names: Iterable[str], *, wait: bool = False) -> Iterator[None]:
     """Make an output folder, and keep other runs out of it during the block. With `wait`, they take turns.

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from cictm.geometry.grid import Grid
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
-from cictm.networks.base import Network, infer
 from cictm.networks.config import BOX_CENTRE_LPS
+from cictm.networks.inference import Network, infer
 
 GRID = Grid.centred(BOX_CENTRE_LPS, [80, 96, 88], 2)  # in MNI152 space
 _WAVES_MM = (60, 25, 12)

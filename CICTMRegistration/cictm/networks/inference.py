@@ -73,7 +73,7 @@ class FieldNetwork(Network):
     Config: ClassVar[type[Box]] = Box
     config: Box
 
-    def both_orders(self, moving: Tensor, fixed: Tensor) -> tuple[Tensor, Tensor]:
+    def both_orders(self, fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
         """For [1, z, y, x] images: the fixed-to-moving and the moving-to-fixed field, each [3, z, y, x] in voxels."""
         forward, backward = self(torch.stack([torch.cat([moving, fixed]), torch.cat([fixed, moving])]))
         return forward, backward
@@ -92,12 +92,12 @@ def network_grid(config: Box) -> Grid:
 
 
 def network_input(fixed: Pyramid, moving: Pyramid, affines: HalfwayAffines, config: Box) -> tuple[Tensor, Tensor]:
-    """The moving and the fixed image, [1, z, y, x] on `network_grid`. What either scan lacks is black in both."""
+    """The fixed and the moving image, [1, z, y, x] on `network_grid`. What either scan lacks is black in both."""
     grid = network_grid(config)
     on_fixed = fixed.levels[config.spacing_mm].resample(grid, affines.to_fixed, extend=True).data
     on_moving = moving.levels[config.spacing_mm].resample(grid, affines.to_moving, extend=True).data
     missing = (on_fixed + on_moving).isnan()
-    return on_moving.masked_fill(missing, 0), on_fixed.masked_fill(missing, 0)
+    return on_fixed.masked_fill(missing, 0), on_moving.masked_fill(missing, 0)
 
 
 def predict(network: FieldNetwork, fixed: Pyramid, moving: Pyramid, affines: HalfwayAffines) -> Prediction:

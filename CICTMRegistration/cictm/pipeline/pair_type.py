@@ -9,7 +9,7 @@ import torch
 
 from cictm.geometry.affines import nearest_orthogonal
 from cictm.geometry.halfway import HalfwayAffines
-from cictm.geometry.pyramid import Pyramid, as_blurred_as
+from cictm.geometry.pyramid import Pyramid, blurred_like
 from cictm.geometry.volume import Volume
 from cictm.preprocessing.envelope import interior
 from cictm.preprocessing.mni_template import mni_template
@@ -191,13 +191,13 @@ def _remap_intensities(brain: PreprocessedScan, model: PreprocessedScan, to_mode
     grid = brain.mask.grid
     finest = brain.pyramid.levels[1].array[1:-1, 1:-1, 1:-1]
     image = np.clip(np.interp(np.nan_to_num(finest), steps, means), 0.05, 1) * brain.mask.array
-    pyramid = Pyramid.of(Volume.from_array(image, grid), brain.mask.array > 0)
+    pyramid = Pyramid.from_image(Volume.from_array(image, grid), brain.mask.array > 0)
     return replace(brain, pyramid=pyramid.without(Volume.from_array(np.isnan(finest), grid)))
 
 
 def _on_one_grid(first: PreprocessedScan, second: PreprocessedScan, to_second: np.ndarray) -> tuple[Volume, Volume]:
     """Both images every 2 mm around the first brain, equally sharp."""
     grid = first.mask.grid.with_spacing(2)
-    a = as_blurred_as(first.pyramid.levels[2], second.pyramid.levels[2].grid, np.linalg.inv(to_second))
-    b = as_blurred_as(second.pyramid.levels[2], first.pyramid.levels[2].grid, to_second)
+    a = blurred_like(first.pyramid.levels[2], second.pyramid.levels[2].grid, np.linalg.inv(to_second))
+    b = blurred_like(second.pyramid.levels[2], first.pyramid.levels[2].grid, to_second)
     return a.resample(grid, extend=True), b.resample(grid, to_second, extend=True)

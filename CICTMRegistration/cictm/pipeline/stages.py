@@ -13,7 +13,7 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines, halfway_from_displacements
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
-from cictm.networks.anatomy import AnatomyNetwork, anatomy_features
+from cictm.networks.anatomy import anatomy_features
 from cictm.networks.inference import FieldNetwork, Prediction, predict
 from cictm.networks.weights import Weights, bundled_anatomy, weights_for
 from cictm.options import RegistrationOptions
@@ -49,14 +49,6 @@ class Alignment(NamedTuple):
     used_anatomy_features: bool = False
     deformable: bool = False  # the report's "reshaped"
     too_large: bool = False  # a warp was asked for, but the scans as aligned span far more than a head
-
-    # transitional-begin
-    @property
-    def reshaped(self) -> bool:
-        """Replaced by `deformable`."""
-        return self.deformable
-
-    # transitional-end
 
 
 class Deformation(NamedTuple):
@@ -177,23 +169,6 @@ def estimate_deformation(
     return Deformation(field.resample(region.with_spacing(2), extend=True), prediction, bool(features))
 
 
-# transitional-begin
-class DeformationRecipe(NamedTuple):
-    """Replaced by `Policy`."""
-
-    network: FieldNetwork | None
-    anatomy: AnatomyNetwork | None
-    smoothness: float | None
-
-
-def deform(
-    fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines, recipe: DeformationRecipe
-) -> Deformation:
-    """Replaced by `estimate_deformation`."""
-    return estimate_deformation(fixed, moving, affines, recipe.network, Policy(recipe.smoothness))
-
-
-# transitional-end
 def normalised_image(brain: PreprocessedScan, device: torch.device) -> NormalisedImage:
     """What the optimisers need of a preprocessed scan, on a device."""
     return NormalisedImage(brain.pyramid.to(device), brain.points, brain.mni_affine.matrix, brain.excluded)

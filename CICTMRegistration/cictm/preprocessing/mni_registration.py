@@ -58,7 +58,7 @@ def coarse_mni_affine(scan: Volume) -> np.ndarray | None:
     values = np.abs(small.array)
     image = np.clip(values / np.percentile(values[values > 0.1 * values.mean()], 98), 0, 1)
     small = Volume.from_array(image, small.grid)
-    pyramid = Pyramid.of(small, image > _TISSUE, finest=4)
+    pyramid = Pyramid.from_image(small, image > _TISSUE, finest=4)
     tissue = small.points(above=_TISSUE)
 
     def rough(turn: np.ndarray, target: Pyramid) -> TemplateAffine:

@@ -52,7 +52,9 @@ def mni_template() -> MNITemplate:
     surroundings = Grid.around(points, margin=28, spacing=4)
     outside = mask.resample(surroundings).array < 0.5
     distance = Volume.from_array(ndimage.distance_transform_edt(outside, sampling=4), surroundings)
-    brain = Pyramid.of(Volume.from_array(image.array / image.array.max(), image.grid), image.array > 0, finest=4)
+    brain = Pyramid.from_image(
+        Volume.from_array(image.array / image.array.max(), image.grid), image.array > 0, finest=4
+    )
     head = {}
     interior = {}
     for spacing, level in brain.levels.items():

@@ -91,7 +91,7 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     if excluded is not None and healthy.array.sum() < (1 - _MOST_EXCLUDED) * region.array.sum():
         raise InputError(f"The exclusion mask covers most of the brain in the {role}; it must be 0 where to register.")
     image = rescale_intensity(n4_correct(cropped, healthy), healthy)
-    pyramid = Pyramid.of(image, inside[window])
+    pyramid = Pyramid.from_image(image, inside[window])
     if excluded is not None:
         pyramid = pyramid.without(Volume.from_array(excluded[window], grid))
 

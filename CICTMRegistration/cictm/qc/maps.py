@@ -7,7 +7,7 @@ import torch
 
 from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid
-from cictm.geometry.pyramid import as_blurred_as
+from cictm.geometry.pyramid import blurred_like
 from cictm.geometry.volume import Volume
 from cictm.preprocessing.scan import PreprocessedScan
 
@@ -73,10 +73,10 @@ def difference(scans: Sequence[Volume], brains: Sequence[PreprocessedScan], rigi
     both = in_fixed & in_moving & in_view
     shown = both | (in_view & _without_rims(in_fixed ^ in_moving, grid))
 
-    reference = as_blurred_as(fixed, moving.grid, back).resample(grid)
+    reference = blurred_like(fixed, moving.grid, back).resample(grid)
     dark, bright = np.percentile(reference.array[both][::7], (3, 95)).astype(np.float32)  # a sample is enough
     reference = Volume((reference.data - dark) / max(bright - dark, 1e-30) + _FLOOR, grid)
-    aligned = as_blurred_as(moving, fixed.grid, rigid).resample(grid, rigid)
+    aligned = blurred_like(moving, fixed.grid, rigid).resample(grid, rigid)
     return Volume.from_array(100 * (_match_intensities(aligned, reference, both) - reference.array) * shown, grid)
 
 

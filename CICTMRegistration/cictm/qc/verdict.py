@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from cictm.qc.limits import BRAINLIKE, ChangeLimits, InspectionLimits, RegistrationLimits, ScanLimits  # noqa: F401
-from cictm.qc.schema import NOTICE, InspectionMetrics, Reason, RegistrationFindings, ScanReport  # noqa: F401
+from cictm.qc.limits import ChangeLimits, InspectionLimits, RegistrationLimits, ScanLimits
+from cictm.qc.schema import InspectionMetrics, Reason, RegistrationFindings, ScanReport
 
 Checks = Iterator[Reason | None]  # None stands for a check that was passed
 ScansByRole = Mapping[str, ScanReport]

@@ -90,6 +90,3 @@ def optimise_field(
                 primitives.add_to(mean, field.data, 1 / min(_AVERAGED, level.steps))
         field = Volume(mean, cells)
     return field
-
-
-refine = optimise_field  # transitional

@@ -32,7 +32,7 @@ def registration_paragraph(settings: RegistrationOptions, weights: Weights | Non
         f"The pair was aligned by a symmetric {'rigid' if rigid else 'affine'} fit that "
         "maximised squared local correlation.",
     ]
-    if settings.initial:
+    if settings.initial is not None:
         sentences.append("A transform supplied by the user was among that fit's starting points.")
     if any(brain.excluded_ml for brain in alignment.brains):
         sentences.append("Regions marked by the user were left out of every comparison of the pair.")

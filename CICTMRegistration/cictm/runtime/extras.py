@@ -1,7 +1,7 @@
 """Saying which optional packages a function lacks, and how to get them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any, NoReturn
@@ -29,13 +29,6 @@ def require(extra: str, *modules: str) -> None:
         raise InputError(f'This needs {needed}. In CICTM\'s source folder, run: pip install ".[{extra}]"')
 
 
-# transitional-begin
-def lacking(extra: str, missing: Sequence[str]) -> InputError:
-    """The error that names the `missing` packages, and the extra that brings them."""
-    return InputError(f'This needs {", ".join(missing)}. In CICTM\'s source folder, run: pip install ".[{extra}]"')
-
-
-# transitional-end
 def import_function(module: str, name: str, extra: str, *modules: str) -> Callable[..., Any]:
     """A function that needs an extra. Without that, one that refuses when called, so `help` and `hasattr` work."""
     try:

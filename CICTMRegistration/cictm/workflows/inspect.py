@@ -15,11 +15,11 @@ from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 from cictm.io import itk, output_dir
 from cictm.io.atomic import REPORT
-from cictm.io.fields import MappingSource, field_of, read_mapping
 from cictm.io.image_writing import write_image
 from cictm.io.images import Source, path_of
+from cictm.io.limits import FARTHEST_MM
 from cictm.io.paths import as_path
-from cictm.io.points import FARTHEST_MM
+from cictm.io.transforms import TransformOrField, field_from_image, read_transform
 from cictm.preprocessing.scan import Scan
 from cictm.qc import metrics, schema
 from cictm.qc.deformation import DeformationQC
@@ -59,7 +59,7 @@ class Inspected:
 
 
 def inspect(
-    transform: MappingSource,
+    transform: TransformOrField,
     fixed: Source,
     output: str | os.PathLike[str] | None = None,
     *,
@@ -83,11 +83,11 @@ def inspect(
     destination = None
     if output is not None:
         inputs = [path for path in map(path_of, (transform, fixed, moving, fixed_mask)) if path]
-        files = output_dir.of_kind(KIND, _FILES)
+        files = output_dir.files_if_kind(KIND, _FILES)
         destination = output_dir.Destination(as_path(output), REPORT, "an inspection", files, inputs)
         destination.check(_FILES)
     with thread_owner.limited_to(threads):
-        mapping = read_mapping(transform)
+        mapping = read_transform(transform)
         fixed_scan = Scan.read(fixed, "fixed", fixed_mask)
         moving_scan = None if moving is None else Scan.read(moving, "moving")
         grid = fixed_scan.image.grid.without_shear()
@@ -119,7 +119,7 @@ def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
     """The field of T(x) − x in LPS mm, over a scan's grid that has no shear."""
     grid = Grid(*fold_test_lattice(scan.shape, scan.matrix))
     geometry = (part.ravel().tolist() for part in (grid.size, grid.matrix[:3, 3], grid.spacing, grid.direction))
-    return field_of(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
+    return field_from_image(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
 
 
 def _coverage(qc: DeformationQC) -> float:

@@ -1,17 +1,16 @@
 """`cictm.register`: one registration, from two scans to a result."""
 
 import os
-from dataclasses import replace  # transitional
-from typing import Any
+from typing import cast
 
 from cictm.io.images import Source
 from cictm.io.transforms import TransformSource
-from cictm.networks import weights as _weights  # transitional
 from cictm.networks.weights import bundled_anatomy
 from cictm.options import Device, Method, RegistrationOptions
 from cictm.pipeline.driver import ScanSource, driving, input_files
 from cictm.pipeline.stages import run_stages, stage_count
 from cictm.preprocessing.scan import Scan
+from cictm.qc.schema import RegistrationRecord
 from cictm.reporting import methods_text
 from cictm.runtime.progress import StageCallback
 from cictm.workflows.registration_outputs import RegistrationOutputs
@@ -82,19 +81,4 @@ def register_scans(
             smoothness_used=alignment.smoothness,
             methods=methods_text.registration_paragraph(options, alignment.weights, alignment),
         )
-    return RegistrationOutputs(alignment, images, record)
-
-
-# transitional-begin
-def weights_for(settings: RegistrationOptions, weights: Any) -> _weights.Weights | None:
-    """Replaced by `cictm.networks.weights.weights_for`, whose options hold the file."""
-    return _weights.weights_for(replace(settings, weights=weights)) if settings.uses_network else None
-
-
-def compute(readers: Any, settings: RegistrationOptions, weights: Any, initial: Any) -> RegistrationOutputs:
-    """Replaced by `register_scans`, whose options hold the files."""
-    options = replace(settings, weights="none" if settings.weights == "none" else weights, initial=initial)
-    return register_scans(readers[0](), readers[1](), options)
-
-
-# transitional-end
+    return RegistrationOutputs(alignment, images, cast(RegistrationRecord, record))

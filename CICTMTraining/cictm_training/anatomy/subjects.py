@@ -21,7 +21,7 @@ from cictm.io.scan_table.record import ScanRecord
 from cictm.networks.anatomy import GRID
 from cictm.preprocessing.brain_extraction import background_level
 from cictm.preprocessing.scan import PreprocessedScan, preprocess
-from cictm_training.data.cache import key_of
+from cictm.workflows.batch.fingerprints import cache_key
 
 # Label numbers of the MICCAI 2012 protocol, with DLMUSE's lobes of white matter.
 LATERAL_VENTRICLES = (51, 52)
@@ -111,7 +111,7 @@ def load_subject(rows: Sequence[ScanRecord], folder: Path) -> Subject:
     if labels and not all(np.isin(labels.array, tissue).any() for tissue in (LATERAL_VENTRICLES, CORTEX, WHITE_MATTER)):
         raise InputError(f"The labels of {first.name!r} must be numbered as in the MICCAI 2012 protocol or in DLMUSE.")
     lesion = read_image(first.exclude, "exclusion mask", is_mask=True) if first.exclude else None
-    path = folder / f"{hashlib.sha256(key_of(*scans, lesion).encode()).hexdigest()[:20]}.npz"
+    path = folder / f"{hashlib.sha256(cache_key(*scans, lesion).encode()).hexdigest()[:20]}.npz"
     if not path.exists():
         _store(path, scans, lesion)
     with np.load(path) as file:

@@ -29,7 +29,7 @@ class VoxelMorph(FieldNetwork):
         """A displacement field in voxels for each pair of images."""
         return torch.stack([integrated(velocity) for velocity in self._velocities(pairs)])
 
-    def both_orders(self, moving: Tensor, fixed: Tensor) -> tuple[Tensor, Tensor]:
+    def both_orders(self, fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
         """The forward and the backward displacement field in voxels, from one pass."""
         (velocity,) = self._velocities(torch.cat([moving, fixed])[None])
         return integrated(velocity), integrated(-velocity)

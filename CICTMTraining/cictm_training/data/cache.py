@@ -17,7 +17,6 @@ from cictm.geometry.volume import Volume
 from cictm.io.atomic import atomic_write
 from cictm.preprocessing.scan import PreprocessedScan, crop
 from cictm.registration.linear import NormalisedImage
-from cictm.workflows.batch.fingerprints import cache_key as key_of  # noqa: F401
 
 _MISSING = 255
 _INTENSITIES = np.append(np.linspace(0, 1, _MISSING), np.nan).astype(np.float32)

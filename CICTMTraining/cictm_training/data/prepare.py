@@ -17,7 +17,7 @@ from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
 from cictm.preprocessing.modality import fit_to_template
 from cictm.preprocessing.scan import PreprocessedScan, preprocess
-from cictm.qc.verdict import BRAINLIKE
+from cictm.qc.limits import BRAINLIKE
 from cictm.runtime import threads as thread_owner
 from cictm.runtime.progress import CountCallback
 from cictm.workflows.batch.fingerprints import cache_key, find_copies, voxel_digest

@@ -75,7 +75,7 @@ def ants_syn(folder: Path, case: Case) -> Prediction:
     ants = imported_ants()
     grid = case.grid
     origin = tuple(grid.matrix[:3, 3])
-    moving, fixed = (ants.from_numpy(image.array.T, origin, tuple(grid.spacing)) for image in case.images)
+    fixed, moving = (ants.from_numpy(image.array.T, origin, tuple(grid.spacing)) for image in case.images)
     with tempfile.TemporaryDirectory(prefix=".ants-", dir=folder) as scratch:
         # Relative, because ANTs would split a path at a comma or a bracket.
         try:

@@ -69,7 +69,7 @@ def write(folder: Path, document: dict[str, Any], rows: list[dict[str, Any]], pi
 
 def _destination(folder: Path) -> output_dir.Destination:
     return output_dir.Destination(
-        folder, DOCUMENT, "an evaluation", output_dir.of_kind(_KIND, (DOCUMENT, *OTHER_FILES))
+        folder, DOCUMENT, "an evaluation", output_dir.files_if_kind(_KIND, (DOCUMENT, *OTHER_FILES))
     )
 
 

@@ -64,9 +64,9 @@ class Case:
 
     @cached_property
     def images(self) -> tuple[Volume, Volume]:
-        """The moving and the fixed image on `grid`, in [0, 1]."""
-        moving, fixed = network_input(*self.pyramids(torch.device("cpu")), self.affines, self.box)
-        return Volume(moving, self.grid), Volume(fixed, self.grid)
+        """The fixed and the moving image on `grid`, in [0, 1]."""
+        fixed, moving = network_input(*self.pyramids(torch.device("cpu")), self.affines, self.box)
+        return Volume(fixed, self.grid), Volume(moving, self.grid)
 
     def pyramids(self, device: torch.device) -> tuple[Pyramid, Pyramid]:
         """The fixed and the moving scan's images, each in its own world (LPS mm), on a device."""
@@ -85,7 +85,7 @@ class Case:
 
     def score(self, fields: Prediction, metrics: Iterable[str] = METRICS) -> dict[str, float]:
         """Some of `METRICS`, folds and inverse error for two fields on `grid`, and label Dice if both have labels."""
-        _, fixed = self.images
+        fixed, _ = self.images
         warped = self.warped(fields.forward)
         similarity = {name: METRICS[name](warped.array, fixed.array) for name in metrics}
         regularity = cast(dict[str, float], raw_field_metrics(fields, self.fixed.mask, self.affines))

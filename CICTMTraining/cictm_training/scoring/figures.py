@@ -26,7 +26,7 @@ class _Column(NamedTuple):
 
 def five_columns(case: Case, fields: Prediction) -> Figure:
     """Moving, fixed, warped, log-Jacobian and displacement, for fields in mm on the case's grid."""
-    moving, fixed = (image.array for image in case.images)
+    fixed, moving = (image.array for image in case.images)
     outside = np.where(case.fixed.mask.resample(case.grid, case.affines.to_fixed).array > 0.5, 0, np.nan)
     logs = log_jacobian(fields.forward.jacobians()).array + outside
     moves = lengths(fields.forward).array + outside
@@ -43,7 +43,8 @@ def five_columns(case: Case, fields: Prediction) -> Figure:
 
 def side_by_side(case: Case, warped: Mapping[str, Volume]) -> Figure:
     """The fixed image, and each method's warped image on the case's grid."""
-    return _drawn([_Column("Fixed", case.images[1].array), *(_Column(name, warped[name].array) for name in warped)])
+    fixed, _ = case.images
+    return _drawn([_Column("Fixed", fixed.array), *(_Column(name, warped[name].array) for name in warped)])
 
 
 def _drawn(columns: Sequence[_Column]) -> Figure:

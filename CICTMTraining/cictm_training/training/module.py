@@ -79,10 +79,11 @@ def loss_terms(network: FieldNetwork, pair: TrainingPair, config: Config, names:
     """The unweighted terms for one pair. The network sees augmented intensities, but is scored on the clean ones."""
     torch.manual_seed(pair.seed)
     random = np.random.default_rng(pair.seed)
-    images = moving, fixed = pair.images()
-    seen = [augmentation.random_intensity(image, random) for image in images] if config.augment else images
+    fixed, moving = pair.images()
+    seen_moving = augmentation.random_intensity(moving, random) if config.augment else moving
+    seen_fixed = augmentation.random_intensity(fixed, random) if config.augment else fixed
     with torch.autocast(fixed.device.type, torch.bfloat16, config.mixed_precision and _has_bfloat16(fixed.device)):
-        fields = torch.stack(network.both_orders(*seen))
+        fields = torch.stack(network.both_orders(seen_fixed, seen_moving))
     terms = {"teacher": pair.distillation_loss(fields, moving, fixed)} if "teacher" in names else {}
     if others := [name for name in names if name != "teacher"]:
         if fields.shape[2:] != fixed.shape[1:]:

@@ -39,7 +39,7 @@ class TrainingPair:
         return TrainingPair(self.fixed.to(device), self.moving.to(device), self.affines, self.box, self.seed)
 
     def images(self) -> tuple[Tensor, Tensor]:
-        """The moving and the fixed image, [1, z, y, x] in [0, 1] on the network's grid."""
+        """The fixed and the moving image, [1, z, y, x] in [0, 1] on the network's grid."""
         return network_input(self.fixed, self.moving, self.affines, self.box)
 
     def teacher_fields(self, grid: Grid) -> Tensor:
@@ -59,9 +59,6 @@ class TrainingPair:
         weight = 0.1 + (F.avg_pool3d(torch.cat([fixed, moving]), shrink) > 0.02)
         distance = ((spacing * fields - targets).square().sum(dim=1) + 0.01).sqrt()
         return (weight * distance).sum() / weight.sum()
-
-
-Pair = TrainingPair  # transitional
 
 
 class Pairs:

@@ -14,9 +14,10 @@ from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
 from cictm.networks.anatomy import anatomy_features
 from cictm.networks.weights import bundled_anatomy
-from cictm.pipeline.stages import DeformationRecipe, deform
+from cictm.pipeline.policy import Policy
+from cictm.pipeline.stages import estimate_deformation
 from cictm.preprocessing.scan import Scan
-from cictm.registration.deformable import refine
+from cictm.registration.deformable import optimise_field
 from cictm.registration.linear import NormalisedImage
 
 GRID = synthetic.oblique_grid((1.2, 1.5, 1.9), (20, -12, 95), (220, 210, 200), flips=(1, -1, 1))
@@ -61,13 +62,10 @@ def test_features_are_zero_around_the_brain_and_missing_where_it_is_left_out():
 
 def test_features_are_not_used_if_the_pair_contradicts_a_pose(brains):
     fixed, moving = (NormalisedImage(brain.pyramid, brain.points, brain.mni_affine.matrix) for brain in brains)
-    affines, recipe = (
-        HalfwayAffines(fixed.mni_affine, moving.mni_affine),
-        DeformationRecipe(None, bundled_anatomy().network, 1.0),
-    )
-    assert not deform(
-        fixed, moving._replace(mni_affine=moving.mni_affine @ affine(target=[0, 10, 0])), affines, recipe
-    ).used_anatomy_features
+    affines = HalfwayAffines(fixed.mni_affine, moving.mni_affine)
+    misplaced = moving._replace(mni_affine=moving.mni_affine @ affine(target=[0, 10, 0]))
+    deformation = estimate_deformation(fixed, misplaced, affines, None, Policy(smoothness=1.0))
+    assert not deformation.used_anatomy_features
 
 
 @pytest.mark.parametrize("on_torch", [False, True])
@@ -81,6 +79,6 @@ def test_features_alone_pull_two_blank_images_together(on_torch, torch_forms):
         Volume(torch.tensor(np.sin((places - offset[:, None, None, None]) / 6), dtype=torch.float32), grid)
         for offset in (np.zeros(3), shift)
     ]
-    blank = Pyramid.of(Volume(torch.ones(1, *grid.shape), grid), np.zeros(grid.shape, bool))
-    field = refine(blank, blank, HalfwayAffines(np.eye(4), np.eye(4)), region, features=features)
+    blank = Pyramid.from_image(Volume(torch.ones(1, *grid.shape), grid), np.zeros(grid.shape, bool))
+    field = optimise_field(blank, blank, HalfwayAffines(np.eye(4), np.eye(4)), region, features=features)
     np.testing.assert_allclose(2 * field.data[:, 6:-6, 6:-6, 6:-6].mean(dim=(1, 2, 3)), shift, atol=0.3)

@@ -17,8 +17,8 @@ import synthetic
 from cictm.__main__ import app
 from cictm.geometry.grid import fold_test_lattice
 from cictm.io import itk
-from cictm.io.fields import read_mapping
-from cictm.io.segmentations import read_segmentation
+from cictm.io.label_maps import read_layers
+from cictm.io.transforms import read_transform
 
 GRID = synthetic.oblique_grid((2.2, 2.4, 2.6), (10, -7, 15), extent=(160, 190, 170), flips=(-1, 1, 1))
 FIXED, POINTS = synthetic.moved(sitk.Transform(), GRID), synthetic.world_points(GRID)
@@ -47,25 +47,25 @@ def write_field(path, intent=1007, vectors=VECTORS):
 @pytest.mark.parametrize(("name", "intent"), [("a.nii.gz", 1007), ("a.nii", 1006), ("a.nrrd", 1007), ("a.mha", 1007)])
 def test_a_field_is_read_as_itk_reads_it_and_refused_if_cut_short(tmp_path, name, intent):
     path = write_field(tmp_path / name, intent)
-    field, by_itk = read_mapping(path), sitk.ReadImage(path)
+    field, by_itk = read_transform(path), sitk.ReadImage(path)
     np.testing.assert_allclose(sitk.GetArrayViewFromImage(by_itk), VECTORS, atol=1e-6)
     np.testing.assert_allclose(np.moveaxis(field.data.numpy(), 0, -1), VECTORS, atol=1e-6)
     np.testing.assert_allclose(field.grid.matrix, itk.grid_of(SMALL).matrix, atol=1e-4)
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(cictm.InputError, match="cut short"):
-        read_mapping(path)
+        read_transform(path)
 
 
 @pytest.mark.parametrize("suffix", [".tfm", ".mat", ".h5"])
 def test_a_transform_file_is_refused_wherever_it_is_cut(tmp_path, suffix):
     path = tmp_path / f"affine{suffix}"
     sitk.WriteTransform(AFFINE, path)
-    assert read_mapping(path).TransformPoint((1, 2, 3)) == pytest.approx(AFFINE.TransformPoint((1, 2, 3)))
+    assert read_transform(path).TransformPoint((1, 2, 3)) == pytest.approx(AFFINE.TransformPoint((1, 2, 3)))
     whole = path.read_bytes()
     for length in range(len(whole) - 1, -1, -1 - len(whole) // 400 * 30):
         path.write_bytes(whole[:length])
         with pytest.raises(cictm.InputError, match="cut short"):
-            read_mapping(path)
+            read_transform(path)
 
 
 def test_what_is_no_itk_field_is_refused(tmp_path):
@@ -102,7 +102,7 @@ def test_a_fuzzed_file_is_read_or_refused(tmp_path, name):
             content[chance.randrange(min(len(whole), 352))] = chance.randrange(256)
         path.write_bytes(content)
         with contextlib.suppress(cictm.InputError):
-            (read_segmentation if "seg" in name else read_mapping)(path)
+            read_layers(path, "label map") if "seg" in name else read_transform(path)
             accepted += 1
     assert 0 < accepted < rounds
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,13 +18,13 @@ from cictm.geometry.volume import Volume
 from cictm.io.output_dir import lock_output_dir
 from cictm.io.scan_table.record import ScanRecord
 from cictm.workflows import inspect
-from cictm.workflows.batch.layout import by_place
+from cictm.workflows.cohort import run as cohorts
 from cictm.workflows.cohort import summary
-from cictm.workflows.cohort import task as member
+from cictm.workflows.cohort.store import by_subfolder
 from cictm.workflows.longitudinal import folder as change_folder
 from cictm.workflows.longitudinal import page, table
 from cictm.workflows.longitudinal.result import Change
-from cictm.workflows.morphometry import saving
+from cictm.workflows.morphometry import report as findings
 from cictm.workflows.result import Registration
 from cictm.workflows.template import run as templates
 from interrupting import before_each_step, check_saving, content
@@ -58,6 +59,20 @@ def computed(version):
     )
 
 
+@dataclass
+class Recorded:
+    """What `computed` gives, with a `record` that joins its report."""
+
+    version: int
+    record: dict = field(default_factory=dict)
+
+    def __getattr__(self, name):
+        return getattr(computed(self.version), name)
+
+    def report(self):
+        return computed(self.version).report() | self.record
+
+
 def registration(version):
     outputs = computed(version)
     return Registration(outputs.transforms, outputs, threads=1)
@@ -76,8 +91,9 @@ def _tiny_changes(monkeypatch):
 
 
 def morphometry(folder, version):
-    files = dict.fromkeys(saving.OF_THE_LABELS if version == 1 else ("clusters.csv", "labels.png"), bytes([version]))
-    saving.save(folder, files, {"kind": "morphometry", "format": 1, "files": list(files)}, [])
+    files = dict.fromkeys(findings.LABEL_FILES if version == 1 else ("clusters.csv", "labels.png"), bytes([version]))
+    report = json.dumps({"kind": "morphometry", "format": 1, "files": list(files)})
+    findings.destination(folder, []).write(files | {"report.json": report})
 
 
 def inspection(folder, version):
@@ -124,7 +140,7 @@ def test_morphometry(tmp_path):
 
 def test_a_cohorts_summary(tmp_path):
     def save(version):
-        entries = by_place([ScanRecord.of({"image": "scan.nii", "age": str(version)}, tmp_path, "line 2")])
+        entries = by_subfolder([ScanRecord.from_row({"image": "scan.nii", "age": str(version)}, tmp_path, "line 2")])
         images = {"fixed.nii.gz": bytes([version])}
         with lock_output_dir(tmp_path, "cohort.json", ["summary.csv"], wait=True):
             summary.rewrite(tmp_path, tmp_path / "scans.csv", entries, {}, {"version": version}, images)
@@ -134,17 +150,17 @@ def test_a_cohorts_summary(tmp_path):
 
 def test_one_scan_of_a_cohort(tmp_path, monkeypatch):
     """A file that is open is an `InputError`, which costs only this scan."""
-    monkeypatch.setattr(member, "read_entry", lambda entry: entry)
-    monkeypatch.setattr(member, "fingerprint", str)
-    monkeypatch.setattr(member, "_preview", lambda made: bytes([made.report()["version"]]))
-    recipe = SimpleNamespace(register=lambda version, _made_with: computed(version))
-    task = member.MemberTask(recipe, {}, [*computed(1).report()["omitted"], "page"])
+    monkeypatch.setattr(cohorts, "read_entry", lambda entry: entry)
+    monkeypatch.setattr(cohorts, "fingerprint", str)
+    monkeypatch.setattr(cohorts, "_preview", lambda made: bytes([made.report()["version"]]))
+    omitted = [*computed(1).report()["omitted"], "page"]
+    task = cohorts.MemberTask(SimpleNamespace(register=Recorded, made_with={}), omitted)
     check_saving(tmp_path, "report.json", lambda version: task((version, tmp_path, f"stamp {version}")))
 
 
 def test_template(tmp_path, monkeypatch):
     monkeypatch.setattr(templates, "Planes", lambda *_: SimpleNamespace(scan=lambda *_: None))
-    monkeypatch.setattr(templates.pages, "render", lambda *_, report, **__: str(report))
+    monkeypatch.setattr(templates.html, "render", lambda *_, report, **__: str(report))
     for version in (1, 2):
         registration(version).save(tmp_path / str(version))
 

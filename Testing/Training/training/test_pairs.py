@@ -32,7 +32,7 @@ def correlation(a, b):
 def test_the_teacher_aligns_a_pair_in_the_directions_that_the_losses_expect(a_cohort):
     config = read_config("cpu")
     pair = pairs_of(a_cohort, config)[0]
-    (moving, fixed), (forward, backward) = pair.images(), pair.teacher_fields(network_grid(config.sizes)) / 2
+    (fixed, moving), (forward, backward) = pair.images(), pair.teacher_fields(network_grid(config.sizes)) / 2
     assert correlation(moving, fixed) < 0.9
     assert min(correlation(warp(moving, forward), fixed), correlation(warp(fixed, backward), moving)) > 0.96
 

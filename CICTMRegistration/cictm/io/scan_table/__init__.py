@@ -23,7 +23,7 @@ def read_scan_table(source: Path) -> list[ScanRecord]:
                 "list them in a table."
             )
     else:
-        entries = [ScanRecord.of(cells, source.parent, line) for line, cells in read_rows(source, "image")]
+        entries = [ScanRecord.from_row(cells, source.parent, line) for line, cells in read_rows(source, "image")]
         if not entries:
             raise InputError(f"The table {str(source)!r} lists no scans.")
     for assumption in assumptions_on_namesakes(entries):

@@ -58,7 +58,7 @@ def read_bids(folder: Path) -> list[ScanRecord]:
         ]
         source_line, details = _details_of(_scope(subject, session, image.name), levels)
         row = {"image": name.as_posix(), "subject": subject, "site": folder.resolve().name} | details
-        entries.append(ScanRecord.of(row, folder, source_line or f"the rows for {name.as_posix()!r}"))
+        entries.append(ScanRecord.from_row(row, folder, source_line or f"the rows for {name.as_posix()!r}"))
     return entries
 
 

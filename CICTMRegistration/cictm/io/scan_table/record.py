@@ -36,7 +36,7 @@ class ScanRecord:
     cells: Mapping[str, str] = field(compare=False)
 
     @staticmethod
-    def of(cells: Mapping[str, str], folder: Path, source_line: str) -> "ScanRecord":
+    def from_row(cells: Mapping[str, str], folder: Path, source_line: str) -> "ScanRecord":
         """The record of a row, from its cells by column name. Paths are relative to `folder`."""
         given = {column: cell for column, cell in cells.items() if not is_blank(cell)}
         name = given.get("image", "").replace("\\", "/")

@@ -62,9 +62,6 @@ def resample_image(
     return resampled, [*notices, *_position_notices(points, result, as_labels or has_patches)]
 
 
-pull_nearest = resample_nearest
-
-
 def _resample_linear(
     voxels: np.ndarray, present: np.ndarray, grid: Grid, result: DirectedResult, fill: float
 ) -> np.ndarray:

@@ -11,7 +11,7 @@ from cictm.networks.weights import bundled_anatomy, weights_for
 from cictm.options import RegistrationOptions
 from cictm.pipeline.driver import ScanSource
 from cictm.preprocessing.scan import Scan
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 from cictm.workflows.batch.fingerprints import fingerprint
 from cictm.workflows.batch.scans import absolute_path
 from cictm.workflows.register import register_scans

@@ -16,7 +16,7 @@ from cictm.io.paths import as_path
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
 from cictm.preprocessing.scan import Scan
-from cictm.runtime.stderr import suppress_stderr
+from cictm.runtime.log import suppress_stderr
 
 File = str | os.PathLike[str]
 

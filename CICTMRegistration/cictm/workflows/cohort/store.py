@@ -107,7 +107,7 @@ class Cohort:
             entries = by_subfolder(read_scan_table(table))
         else:
             rows = record["rows"].items()
-            entries = {key: ScanRecord.of(row, folder, f"the row of {row['image']!r}") for key, row in rows}
+            entries = {key: ScanRecord.from_row(row, folder, f"the row of {row['image']!r}") for key, row in rows}
         found = find_members(folder, entries, record["made_with"], record["stamps"])
         return Cohort(folder, record["made_with"], merge_user_edits(folder, found, record).members)
 
@@ -180,7 +180,7 @@ def merge_user_edits(folder: Path, found: Mapping[str, Member], record: Mapping[
             for name, cell in saved.get(key, {}).items()
             if name in record["details"] and not any(_same_value(cell, row.get(name, "")) for row in now_and_earlier)
         )
-        merged = ScanRecord.of(cells | typed.get(key, {}), folder, "")  # a subject or a site may have been typed
+        merged = ScanRecord.from_row(cells | typed.get(key, {}), folder, "")  # a subject or a site may have been typed
         entry = replace(member.entry, subject=merged.subject, site=merged.site, cells=merged.cells)
         members.append(replace(member, entry=entry, edited=edited))
     entries = separate_namesakes([member.entry for member in members])

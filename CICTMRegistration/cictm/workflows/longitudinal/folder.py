@@ -16,7 +16,9 @@ FILES = (*(f"{name}.nii.gz" for name in IMAGES), *TRANSFORMS, PAGE, REPORT)
 
 def destination(folder: Path, inputs: Sequence[Path]) -> output_dir.Destination:
     """Where a change result is saved."""
-    return output_dir.Destination(folder, REPORT, "a result of cictm change", output_dir.of_kind(KIND, FILES), inputs)
+    return output_dir.Destination(
+        folder, REPORT, "a result of cictm change", output_dir.files_if_kind(KIND, FILES), inputs
+    )
 
 
 def check_destination(folder: Path, inputs: Sequence[Path]) -> None:

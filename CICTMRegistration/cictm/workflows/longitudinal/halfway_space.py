@@ -18,6 +18,7 @@ from cictm.pipeline.pair_type import PairType
 from cictm.preprocessing.mni_template import mni_template
 from cictm.preprocessing.scan import PreprocessedScan
 from cictm.qc import maps, metrics
+from cictm.qc.schema import HalfwayMetrics
 from cictm.registration.fold_test import is_folded
 from cictm.workflows.longitudinal.harmonisation import Harmonised
 
@@ -55,10 +56,6 @@ class HalfwayPair:
     skull_log_volume: float | None  # ln(after / before), if both scans have a skull
     scanner_drift: float  # that value if it is beyond the error of the skulls' fit, and otherwise 0
     mni_affine: np.ndarray  # from MNI152 to the halfway space
-
-    skulls = property(lambda self: self.skull_log_volume)  # transitional
-    drift = property(lambda self: self.scanner_drift)  # transitional
-    figures = property(lambda self: self.quality_metrics)  # transitional
 
     @staticmethod
     def from_registration(brains: Sequence[PreprocessedScan], registered: RegisteredVisits) -> "HalfwayPair":
@@ -125,12 +122,12 @@ class HalfwayPair:
         )
         return Volume.from_array(np.where(self.shared, after - before - self.scanner_drift, 0), self.grid)
 
-    def quality_metrics(self) -> dict[str, float]:
+    def quality_metrics(self) -> HalfwayMetrics:
         """How well the visits agree, and how much of the brain was compared."""
         before, after = (image.coarsened(2) for image in self._images)
         inside = Volume.from_array(self.shared, self.grid).resample(self.grid.with_spacing(2)).array > 0.99
-        found = {
-            "folded_voxels": sum(np.count_nonzero(is_folded(each)) for each in self._jacobians),
+        found: HalfwayMetrics = {
+            "folded_voxels": sum(int(np.count_nonzero(is_folded(each))) for each in self._jacobians),
             "correlation": maps.correlation(before.array[inside], after.array[inside]),
             "largest_mismatch_ml": metrics.largest_patch_ml(maps.mismatch(before, after, inside), inside),
             "enhanced_ml": _enhanced_voxels(*(image.array[self.shared] for image in self._images)) / 1000,
@@ -138,7 +135,7 @@ class HalfwayPair:
             "coverage": np.mean(np.logical_and(*map(_in_field_of_view, self.brains))),
             "sd_log_jacobian": self.log_jacobian.array[self.shared].std() if self.shared.any() else 0,
         }
-        return {name: round(np.asarray(value).item(), 4) for name, value in found.items()}
+        return metrics.rounded(found, decimals=4)
 
     @cached_property
     def _images(self) -> list[Volume]:

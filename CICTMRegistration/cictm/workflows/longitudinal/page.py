@@ -11,7 +11,7 @@ from cictm.qc.schema import HEADLINES, ChangeReport
 from cictm.reporting import colours, html
 from cictm.reporting.slices import Planes, Scale
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair
-from cictm.workflows.longitudinal.report_rows import rows_of
+from cictm.workflows.longitudinal.report_rows import table_rows
 
 
 def render(report: ChangeReport, pair: HalfwayPair, scans: Sequence[Volume], regions: np.ndarray) -> str:
@@ -29,4 +29,4 @@ def render(report: ChangeReport, pair: HalfwayPair, scans: Sequence[Volume], reg
         edges = Volume.from_array(ndimage.maximum_filter(regions, 3) != regions, pair.grid)
         columns.append(planes.outlined("Regions", before, edges.resample))
     headline = HEADLINES[report["verdict"]]
-    return html.render("change.html", headline=headline, report=report, columns=columns, rows=rows_of(report))
+    return html.render("change.html", headline=headline, report=report, columns=columns, rows=table_rows(report))

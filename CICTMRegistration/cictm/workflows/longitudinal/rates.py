@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cictm.qc.schema import ChangeReport
 from cictm.workflows.batch.tasks import Status
-from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN, Figure, Region, figures_of, titles_of
+from cictm.workflows.longitudinal.report_rows import WHOLE_BRAIN, MeasuredChange, Region, region_titles, volume_changes
 from cictm.workflows.longitudinal.timepoints import Timepoint
 
 _SHORTEST_YEARS = 1 / 24
@@ -30,9 +30,9 @@ class VisitPair(NamedTuple):
         return self.after.years - self.before.years
 
     @property
-    def figures(self) -> dict[Region, Figure]:
+    def changes(self) -> dict[Region, MeasuredChange]:
         """The change in volume of the whole brain and of each region, if it was measured."""
-        return figures_of(self.report) if self.report else {}
+        return volume_changes(self.report) if self.report else {}
 
 
 class Rate(NamedTuple):
@@ -61,9 +61,9 @@ class Person:
 
 def fit_rates(subject: str, pairs: Sequence[VisitPair]) -> Person:
     """A person's rates from all pairs of their visits. One that was not measured is left out, and named as a reason."""
-    used = [pair for pair in pairs if pair.figures]
+    used = [pair for pair in pairs if pair.changes]
     reasons = [
-        f"{pair.before.entry.name!r} to {pair.after.entry.name!r}{'' if pair.figures else ' is left out'}: "
+        f"{pair.before.entry.name!r} to {pair.after.entry.name!r}{'' if pair.changes else ' is left out'}: "
         + " ".join(pair.reasons)
         for pair in pairs
         if pair.verdict != "pass"
@@ -77,9 +77,9 @@ def fit_rates(subject: str, pairs: Sequence[VisitPair]) -> Person:
         return replace(person, verdict="fail", reasons=["The visits seem to be of two people.", *reasons])
     reasons = [*reasons, *dict.fromkeys(pair.after.warning for pair in used if pair.after.warning)]
     years = max(pair.after.years for pair in used) - min(pair.before.years for pair in used)
-    regions = dict.fromkeys(region for pair in used for region in pair.figures)
-    parts = {region for pair in used for region, change in pair.figures.items() if change.is_part}
-    titles = titles_of(regions, parts)
+    regions = dict.fromkeys(region for pair in used for region in pair.changes)
+    parts = {region for pair in used for region, change in pair.changes.items() if change.is_part}
+    titles = region_titles(regions, parts)
     rates = {titles[region]: rate for region in regions if (rate := _rate(region, used))}
     if not rates:
         reasons.append("The visits are too close in time to give a change per year.")
@@ -98,7 +98,7 @@ def _all_joined(pairs: Sequence[VisitPair]) -> bool:
 
 def _rate(region: Region, pairs: Sequence[VisitPair]) -> Rate | None:
     """The least-squares slope through the pairs. With all of them it is that through the visits, and favours none."""
-    pairs = [pair for pair in pairs if region in pair.figures]
+    pairs = [pair for pair in pairs if region in pair.changes]
     if max(pair.years for pair in pairs) < _SHORTEST_YEARS:
         return None
     squares = sum(pair.years**2 for pair in pairs)
@@ -106,6 +106,6 @@ def _rate(region: Region, pairs: Sequence[VisitPair]) -> Rate | None:
     for pair in pairs:
         for visit, sign in ((pair.before, -1), (pair.after, 1)):
             weights[id(visit)] = weights.get(id(visit), 0) + sign * pair.years / squares
-    error = max(pair.figures[region].rescan_error for pair in pairs) * math.hypot(*weights.values()) / math.sqrt(2)
-    slope = sum(pair.years * pair.figures[region].change for pair in pairs) / squares
+    error = max(pair.changes[region].rescan_error for pair in pairs) * math.hypot(*weights.values()) / math.sqrt(2)
+    slope = sum(pair.years * pair.changes[region].change for pair in pairs) / squares
     return Rate(round(slope, 4), round(error, 4))

@@ -51,7 +51,7 @@ def read_labels(source: Source) -> LabelMap:
     return labels
 
 
-class Regions(NamedTuple):
+class HalfwayRegions(NamedTuple):
     """Regions of interest on the halfway grid. `voxels` ([z, y, x]) hold 0 or a label, which `names` explains."""
 
     voxels: np.ndarray
@@ -59,7 +59,7 @@ class Regions(NamedTuple):
     source: Literal["given", "model-labelled"] | None
 
     @staticmethod
-    def named(halfway_pair: HalfwayPair) -> "Regions":
+    def from_anatomy_network(halfway_pair: HalfwayPair) -> "HalfwayRegions":
         """The anatomy network's segmentation of the mean of two T1 scans, which favours neither visit."""
         members = torch.tensor([[label in group for group in (_OTHERS, *_GROUPS.values())] for label in _SCORED])
         shares = anatomy_features(
@@ -75,14 +75,14 @@ class Regions(NamedTuple):
             near = np.bincount(voxels[ndimage.maximum_filter(missing, 2 * _NEAR_MISSING_MM + 1)], minlength=len(sizes))
             is_part = near > _MOST_NEAR_MISSING * sizes
             names = {label: name + PART if is_part[label] else name for label, name in names.items()}
-        return Regions(voxels, names, "model-labelled")
+        return HalfwayRegions(voxels, names, "model-labelled")
 
     @staticmethod
-    def drawn(labels: LabelMap, halfway_pair: HalfwayPair) -> "Regions":
+    def from_labels(labels: LabelMap, halfway_pair: HalfwayPair) -> "HalfwayRegions":
         """The user's regions, resampled from the earlier scan."""
         labels.check_on(halfway_pair.brains[0].mask, "before scan")
         voxels = labels.resample(halfway_pair.transforms[0], halfway_pair.grid)
-        return Regions(voxels, dict(zip(map(int, labels.values[0]), labels.names, strict=True)), "given")
+        return HalfwayRegions(voxels, dict(zip(map(int, labels.values[0]), labels.names, strict=True)), "given")
 
     def changes(self, halfway_pair: HalfwayPair) -> Iterator[RegionChange]:
         """Each region's part of the report. One that was not compared for the most part has no change."""

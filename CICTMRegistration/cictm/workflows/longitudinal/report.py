@@ -12,7 +12,7 @@ from cictm.qc import schema
 from cictm.workflows.longitudinal import rescan_error, verdict
 from cictm.workflows.longitudinal.folder import FORMAT, KIND
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair, RegisteredVisits
-from cictm.workflows.longitudinal.regions import Regions, change_pct
+from cictm.workflows.longitudinal.regions import HalfwayRegions, change_pct
 from cictm.workflows.registration_outputs import scan_report, versions
 
 
@@ -22,16 +22,16 @@ def measure(
     pair: HalfwayPair,
     labels: LabelMap | None,
     record: schema.RunRecord,
-) -> tuple[schema.ChangeReport, Regions]:
+) -> tuple[schema.ChangeReport, HalfwayRegions]:
     """The content of report.json, and the regions in it. After a `fail` it gives no change in volume."""
     findings = _findings(scans, visits, pair, record)
     failures = verdict.failures(findings)
-    regions = Regions(np.zeros(pair.grid.shape, np.uint8), names={}, source=None)
+    regions = HalfwayRegions(np.zeros(pair.grid.shape, np.uint8), names={}, source=None)
     if not failures and findings["reshaped"]:
         if labels is not None:
-            regions = Regions.drawn(labels, pair)
+            regions = HalfwayRegions.from_labels(labels, pair)
         elif pair.in_t1 and record["settings"]["weights"] != "none":
-            regions = Regions.named(pair)
+            regions = HalfwayRegions.from_anatomy_network(pair)
     logs = pair.log_jacobian.array[pair.tissue]
     skull = pair.skull_log_volume
     changes: schema.VolumeChanges = {
@@ -88,7 +88,7 @@ def _findings(
     }
 
 
-def _methods_sentences(findings: schema.ChangeFindings, pair: HalfwayPair, regions: Regions) -> Iterator[str]:
+def _methods_sentences(findings: schema.ChangeFindings, pair: HalfwayPair, regions: HalfwayRegions) -> Iterator[str]:
     yield f"Change was measured with CICTM {cictm.__version__}, in a space halfway between the two visits."
     if not findings["contrasts_differ"]:
         yield "The visits were made alike in shading, tone and sharpness."

@@ -17,7 +17,7 @@ class Region(NamedTuple):
     is_given: bool
 
 
-class Figure(NamedTuple):
+class MeasuredChange(NamedTuple):
     """A region's change in volume and its scan-rescan error, in percent. `is_part` if not all of it was measured."""
 
     change: float
@@ -25,20 +25,24 @@ class Figure(NamedTuple):
     is_part: bool = False
 
 
-def figures_of(report: VolumeChanges) -> dict[Region, Figure]:
+def volume_changes(report: VolumeChanges) -> dict[Region, MeasuredChange]:
     """The change in volume of the whole brain (PBVC), which comes first, and of each region that has one."""
     if report["brain_volume_change_pct"] is None:
         return {}
-    figures = {Region(WHOLE_BRAIN, False): Figure(report["brain_volume_change_pct"], report["rescan_error_pct"])}
+    changes = {
+        Region(WHOLE_BRAIN, False): MeasuredChange(report["brain_volume_change_pct"], report["rescan_error_pct"])
+    }
     is_given = report.get("regions_source") == "given"
     for each in report["regions"]:
         name = each["name"] if is_given else each["name"].removesuffix(PART)
         if each["change_pct"] is not None and each["rescan_error_pct"] is not None:
-            figures[Region(name, is_given)] = Figure(each["change_pct"], each["rescan_error_pct"], name != each["name"])
-    return figures
+            changes[Region(name, is_given)] = MeasuredChange(
+                each["change_pct"], each["rescan_error_pct"], name != each["name"]
+            )
+    return changes
 
 
-def titles_of(regions: Collection[Region], parts: Collection[Region]) -> dict[Region, str]:
+def region_titles(regions: Collection[Region], parts: Collection[Region]) -> dict[Region, str]:
     """A title of its own for each of the `regions`. Those among the `parts` were measured only in part."""
     own = [region for region in regions if not region.is_given]
     titles = {region: region.name + PART if region in parts else region.name for region in own}
@@ -52,10 +56,10 @@ def titles_of(regions: Collection[Region], parts: Collection[Region]) -> dict[Re
     return titles
 
 
-def rows_of(report: VolumeChanges) -> list[tuple[str, str, str]]:
+def table_rows(report: VolumeChanges) -> list[tuple[str, str, str]]:
     """The rows of the table of changes: each region's title, change and rescan error, in words."""
-    figures = figures_of(report)
-    titles = titles_of(figures, [region for region, figure in figures.items() if figure.is_part])
+    changes = volume_changes(report)
+    titles = region_titles(changes, [region for region, change in changes.items() if change.is_part])
     return [
-        (titles[region], f"{each.change:+.2f} %", f"±{each.rescan_error:.2f} %") for region, each in figures.items()
+        (titles[region], f"{each.change:+.2f} %", f"±{each.rescan_error:.2f} %") for region, each in changes.items()
     ]

@@ -19,7 +19,7 @@ from cictm.qc.schema import ChangeReport
 from cictm.runtime import threads as thread_owner
 from cictm.workflows.longitudinal import folder as change_folder
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair
-from cictm.workflows.longitudinal.regions import Regions
+from cictm.workflows.longitudinal.regions import HalfwayRegions
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Change:
 
     report: ChangeReport
     halfway_pair: HalfwayPair = field(repr=False)
-    _regions: Regions = field(repr=False)
+    _regions: HalfwayRegions = field(repr=False)
     _scans: Sequence[Volume] = field(repr=False)
     _inputs: Sequence[Path] = field(repr=False)
 

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace  # transitional
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from cictm.pipeline.policy import choose_policy
 from cictm.pipeline.stages import normalised_image
 from cictm.preprocessing.scan import PreprocessedScan, Scan
 from cictm.qc.maps import correlation
+from cictm.qc.schema import RunRecord
 from cictm.registration.deformable import Level, optimise_field
 from cictm.registration.linear import fit_linear, fit_pair, halfway_bounding_grid
 from cictm.runtime import threads as thread_owner
@@ -107,7 +107,9 @@ def measure_change(
         with driver.stage("measuring"):
             images = [scan.image for scan in scans]
             halfway_pair = HalfwayPair.from_registration(brains, registered)
-            report, regions = reporting.measure(images, registered, halfway_pair, label_map, driver.record())
+            report, regions = reporting.measure(
+                images, registered, halfway_pair, label_map, cast(RunRecord, driver.record())
+            )
     return Change(report, halfway_pair, regions, images, inputs)
 
 
@@ -164,19 +166,3 @@ def _fit_skulls(
         for pyramid, to_scan in zip(pyramids, affines, strict=True)
     )
     return affines, correlation(before, after)
-
-
-# transitional-begin
-def checked(settings: RegistrationOptions) -> RegistrationOptions:
-    """Replaced by `check_change_options`."""
-    check_change_options(settings)
-    return settings
-
-
-def compare(readers: Any, settings: RegistrationOptions, initial: Any, labels: Source | None) -> Change:
-    """Replaced by `measure_change`, whose options hold the files."""
-    options = replace(settings, weights=None if settings.weights == "bundled" else settings.weights, initial=initial)
-    return measure_change(readers[0](), readers[1](), options, labels)
-
-
-# transitional-end

@@ -17,8 +17,8 @@ from cictm.io.paths import as_path
 from cictm.io.tables import read_table
 from cictm.options import Device, Method, RegistrationOptions
 from cictm.qc.schema import ChangeReport
+from cictm.runtime.log import suppress_stderr
 from cictm.runtime.progress import CountCallback
-from cictm.runtime.stderr import suppress_stderr
 from cictm.workflows.batch import capacity
 from cictm.workflows.batch.fingerprints import fingerprint
 from cictm.workflows.batch.provenance import Provenance, check_worker, for_workers, provenance_of
@@ -101,7 +101,7 @@ def change_per_year(
             _write(folder, made_with, _tables(folder, results))
         except FileInUse as error:
             raise RunError(f"The pairs are measured, but the tables were not written. {error}") from None
-    if any(pair.report and pair.figures and WITHOUT_SKULL[0] in pair.report["notes"] for pair in pairs):
+    if any(pair.report and pair.changes and WITHOUT_SKULL[0] in pair.report["notes"] for pair in pairs):
         _log.warning(" ".join(("Some scans are stripped.", *WITHOUT_SKULL)))
     return results
 

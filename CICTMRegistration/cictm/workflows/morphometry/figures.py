@@ -16,9 +16,9 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.reporting import colours
 from cictm.reporting.slices import AXIAL, CORONAL, SAGITTAL
-from cictm.workflows.morphometry.findings import Maps
 from cictm.workflows.morphometry.options import ALPHA
-from cictm.workflows.morphometry.regions import Regions
+from cictm.workflows.morphometry.regions import Atlas
+from cictm.workflows.morphometry.report import Maps
 
 _PIXEL_MM = 0.5
 _MARGIN_MM = 6
@@ -27,7 +27,7 @@ _NEIGHBOURS = ndimage.generate_binary_structure(2, 1)[None]  # within a layer; a
 _VIEWS = (SAGITTAL, CORONAL, AXIAL)  # across x, y and z
 
 
-def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
+def effect_png(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
     """A PNG of the effect, coloured where it is significant after FWE correction. No text is taken for a formula."""
     sheet = _Sheet(fixed, maps.mask, title)
     found = Volume.from_array(maps.significant, maps.t.grid)
@@ -54,7 +54,7 @@ def of_effect(maps: Maps, fixed: Volume, title: str, legend: str) -> bytes:
     return sheet.png()
 
 
-def of_labels(regions: Regions, fixed: Volume, mask: Volume) -> bytes:
+def labels_png(regions: Atlas, fixed: Volume, mask: Volume) -> bytes:
     """A PNG of the labels' outlines. Nothing else reveals labels that were drawn on another, similar brain."""
     sheet = _Sheet(fixed, mask, "The labels on the fixed image. If they do not follow it, the volumes are wrong.")
     for panel, plane in sheet.slices(regions.sample[len(regions.sample) // 2], regions.sample[[0, -1], 2]):

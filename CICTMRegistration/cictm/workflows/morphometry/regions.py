@@ -13,7 +13,7 @@ from cictm.io.images import Source
 from cictm.io.label_maps import POINTS_AT_ONCE, LabelMap
 
 
-class Regions(LabelMap):
+class Atlas(LabelMap):
     """An atlas on the fixed image, whose regions' volumes can be measured in each scan from its Jacobian.
 
     The labels may be on any grid in the world of the brain `mask`, which is on the maps' grid. `outside` names the

@@ -20,7 +20,7 @@ from cictm.qc.schema import NOTICE
 from cictm.workflows.morphometry.design_matrix import DesignMatrix, Variable, group_key
 from cictm.workflows.morphometry.options import ALPHA, MorphometryOptions
 from cictm.workflows.morphometry.permutation_glm import Statistics
-from cictm.workflows.morphometry.regions import Regions
+from cictm.workflows.morphometry.regions import Atlas
 from cictm.workflows.morphometry.selection import Sample
 from cictm.workflows.morphometry.smoothing import Smoother
 
@@ -76,7 +76,7 @@ class Maps(NamedTuple):
         return contents
 
 
-def cluster_rows(maps: Maps, regions: Regions | None) -> Rows:
+def cluster_rows(maps: Maps, regions: Atlas | None) -> Rows:
     """A row for each patch of significant voxels of one sign, highest peak first. Peaks are in RAS mm."""
     t = maps.t.array
     grid = maps.t.grid
@@ -101,7 +101,7 @@ def cluster_rows(maps: Maps, regions: Regions | None) -> Rows:
     return rows
 
 
-def volume_rows(sample: Sample, regions: Regions, volumes: dict[str, np.ndarray]) -> Rows:
+def volume_rows(sample: Sample, regions: Atlas, volumes: dict[str, np.ndarray]) -> Rows:
     """A row for each scan of the cohort. One that has no `volumes` ([region] in mm³, by name) has None instead."""
     columns = [f"{name}_mm3" for name in regions.names]
     rows = []
@@ -125,7 +125,7 @@ def destination(folder: Path, inputs: Sequence[Path]) -> output_dir.Destination:
 
 
 def build_report(
-    sample: Sample, options: MorphometryOptions, test: Report | None, regions: Regions | None, files: list[str]
+    sample: Sample, options: MorphometryOptions, test: Report | None, regions: Atlas | None, files: list[str]
 ) -> Report:
     """The content of report.json. `test` is from `describe_test`, if an effect was tested."""
     methods = []

@@ -23,7 +23,7 @@ from cictm.workflows.morphometry import figures
 from cictm.workflows.morphometry import report as reporting
 from cictm.workflows.morphometry.options import FWHM_MM, PERMUTATIONS, VOXEL_MM, MorphometryOptions, Names, listed
 from cictm.workflows.morphometry.permutation_glm import draw_permutations, permutation_test
-from cictm.workflows.morphometry.regions import Regions
+from cictm.workflows.morphometry.regions import Atlas
 from cictm.workflows.morphometry.report import Maps, Rows
 from cictm.workflows.morphometry.selection import Registered, Sample, select_sample
 from cictm.workflows.morphometry.smoothing import Smoother, read_file, read_map
@@ -111,7 +111,7 @@ def morphometry(
     draws = draw_permutations(sample.design, permutations, seed) if sample.design else None
     with thread_owner.limited_to(threads):
         fixed, mask = (read_file(study.folder / name, "run cictm cohort again") for name in (FIXED, FIXED_MASK))
-        regions = None if labels is None else Regions(labels, mask)
+        regions = None if labels is None else Atlas(labels, mask)
         smoother = Smoother(mask, fwhm, voxel_size)
         values, volumes = measure(sample, mask.grid, smoother, regions, absolute, progress)
         maps = test = None
@@ -127,18 +127,18 @@ def morphometry(
             contents: dict[str, str | bytes] = {REPORT: output_dir.as_json(report)}
             if regions:
                 contents[reporting.VOLUMES] = output_dir.as_csv(list(rows[0]), rows)
-                contents[reporting.LABELS] = figures.of_labels(regions, fixed, mask)
+                contents[reporting.LABELS] = figures.labels_png(regions, fixed, mask)
             if maps and test:
                 contents |= maps.files()
                 contents[reporting.CLUSTERS] = output_dir.as_csv(reporting.CLUSTER_COLUMNS, clusters)
-                contents[reporting.FIGURE] = figures.of_effect(maps, fixed, test["title"], test["units"])
+                contents[reporting.FIGURE] = figures.effect_png(maps, fixed, test["title"], test["units"])
             destination.write(contents)
     images = {name: itk.to_image(voxels, smoother.grid) for name, voxels in maps.stored().items()} if maps else {}
     return Morphometry(report, clusters, rows, images)
 
 
 def measure(
-    sample: Sample, grid: Grid, smoother: Smoother, regions: Regions | None, absolute: bool, progress: Progress
+    sample: Sample, grid: Grid, smoother: Smoother, regions: Atlas | None, absolute: bool, progress: Progress
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Read each map, which is on `grid`, once and keep only what is needed.
 

@@ -8,7 +8,7 @@ from cictm.errors import InputError
 from cictm.geometry.affines import affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
-from cictm.io.image_writing import read_volume
+from cictm.io.nifti import read_volume
 from cictm.workflows.morphometry.selection import Registered
 
 _FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))

@@ -19,14 +19,14 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.io import output_dir
 from cictm.io.atomic import atomic_write, replacing
-from cictm.io.image_writing import read_volume, write_image
-from cictm.io.nifti import AVERAGE
+from cictm.io.image_writing import write_image
+from cictm.io.nifti import AVERAGE, read_volume
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
 from cictm.networks.weights import weights_for
 from cictm.options import Device, Method, RegistrationOptions
 from cictm.pipeline.driver import ScanSource
-from cictm.qc.verdict import BRAINLIKE
+from cictm.qc.limits import BRAINLIKE
 from cictm.reporting import html
 from cictm.reporting.slices import Planes
 from cictm.runtime import threads as thread_owner

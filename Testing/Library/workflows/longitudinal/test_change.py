@@ -13,7 +13,7 @@ import cictm
 import synthetic
 from cictm import resources
 from cictm.__main__ import app
-from cictm.workflows.longitudinal.regions import Regions, read_labels
+from cictm.workflows.longitudinal.regions import HalfwayRegions, read_labels
 from synthetic import BRAIN_CENTRE, like, world_points
 
 array = sitk.GetArrayFromImage
@@ -222,7 +222,7 @@ def test_what_is_excluded_is_not_measured_and_its_region_is_called_a_part(scans)
 def test_labels_of_another_space_are_refused(scans, shrunk):
     elsewhere = synthetic.moved(synthetic.linear_map(np.eye(3), (0, 20, 0)), scans[0], brain_mask())
     with pytest.raises(cictm.InputError, match="does not lie on the brain in the before scan"):
-        Regions.drawn(read_labels(elsewhere), shrunk.halfway_pair)
+        HalfwayRegions.from_labels(read_labels(elsewhere), shrunk.halfway_pair)
 
 
 @pytest.mark.parametrize("other", ["person", "thing"])

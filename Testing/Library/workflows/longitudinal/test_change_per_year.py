@@ -17,7 +17,7 @@ from cictm.__main__ import app
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
 from cictm.workflows.longitudinal.rates import VisitPair, fit_rates
-from cictm.workflows.longitudinal.report_rows import rows_of
+from cictm.workflows.longitudinal.report_rows import table_rows
 from cictm.workflows.longitudinal.timepoints import Timepoint, timepoints_by_person
 
 
@@ -113,7 +113,9 @@ def test_bids_sessions_are_ordered_by_their_own_table(tmp_path):
 
 
 def pairs_of(years, volumes):
-    visits = [Timepoint(time, ScanRecord.of({"image": f"{index}.nii"}, Path(), "")) for index, time in enumerate(years)]
+    visits = [
+        Timepoint(time, ScanRecord.from_row({"image": f"{index}.nii"}, Path(), "")) for index, time in enumerate(years)
+    ]
     reports = (
         {"brain_volume_change_pct": after - before, "rescan_error_pct": 0.3, "regions": []}
         for before, after in combinations(volumes, 2)
@@ -139,7 +141,7 @@ def with_regions(pair, source, changes):
 
 def test_a_segment_named_whole_brain_does_not_replace_the_whole_brain():
     pair = with_regions(pairs_of([0, 2], [0, -1])[0], "given", {"Whole brain": 8, "Whole brain (given)": 6})
-    assert [change for _, change, _ in rows_of(pair.report)] == ["-1.00 %", "+8.00 %", "+6.00 %"]
+    assert [change for _, change, _ in table_rows(pair.report)] == ["-1.00 %", "+8.00 %", "+6.00 %"]
     assert fit_rates("p", [pair]).brain_pct_per_year == -0.5
 
 

@@ -129,7 +129,9 @@ def test_a_scans_contribution_is_its_whole_warp_without_the_pose_of_the_head(bui
 def test_each_person_counts_once_and_a_scan_in_another_contrast_not_at_all():
     grid = Grid.centred([0, 0, 0], [12, 12, 12], 1)
     scans = {"a1": (10, "t1"), "a2": (20, "t1"), "b1": (45, "t1"), "c1": (900, "other")}
-    members = [TemplateInput(ScanRecord.of({"image": name, "subject": name[0]}, Path(), ""), name) for name in scans]
+    members = [
+        TemplateInput(ScanRecord.from_row({"image": name, "subject": name[0]}, Path(), ""), name) for name in scans
+    ]
     inside = np.ones(grid.shape, bool)
     outcomes = [
         RegisteredScan(TemplateContribution(float(value) * inside, inside, np.zeros((3, 6, 6, 6))), modality, [])

@@ -1,5 +1,0 @@
-"""Replaced by `inference`."""
-
-from cictm.networks.inference import FieldNetwork, Network, infer
-
-__all__ = ["FieldNetwork", "Network", "infer"]

@@ -1,1 +1,0 @@
-"""Keeps the tests of interrupted saving importable until they follow `cictm.workflows.cohort.run`."""
