@@ -152,7 +152,8 @@ def _read_points(input: ApplyInput, path: Path | None, output: Path | None, fram
 
 
 def _apply_to_points(given: points.Points, result: DirectedResult, output: Path | None) -> tuple[np.ndarray, list[str]]:
-    named = point_frames.in_file_name(output).frames if output else set()
+    in_name = point_frames.in_file_name(output or Path())
+    named = in_name.axes or ({"RAS"} if in_name.names_a_space else set())
     if not all(frame in given.frame for frame in named):
         raise InputError(f"The points are {given.frame}, but the name {str(output)!r} says otherwise; choose another.")
     moved = result.transform_points(given.lps)
