@@ -37,8 +37,6 @@ _GROUPS = {
     "Cerebellum": (*_sides(38, 40), 71, 72, 73),
     "Brain stem": (35,),
 }
-_OTHERS = (0, 1, 11, 46, 69, 95, *_sides(31, 61, 75, 89, 91, 93, 100, 102, 138, 166, 172))
-_SCORED = sorted({*_OTHERS, *(label for group in _GROUPS.values() for label in group)})  # in the network's order
 _NEAR_MISSING_MM = 4
 _MOST_NEAR_MISSING = 0.01  # of a named region; with more beside what is cut off or excluded, it is only a part
 _LEAST_MEASURED = 0.8  # of a region: the rest lies outside a mask, or is cut off or excluded
@@ -61,12 +59,11 @@ class HalfwayRegions(NamedTuple):
     @staticmethod
     def from_anatomy_network(halfway_pair: HalfwayPair) -> "HalfwayRegions":
         """The anatomy network's segmentation of the mean of two T1 scans, which favours neither visit."""
-        members = torch.tensor([[label in group for group in (_OTHERS, *_GROUPS.values())] for label in _SCORED])
-        shares = anatomy_features(
-            bundled_anatomy().network, Pyramid({1: halfway_pair.mean}), halfway_pair.mni_affine, members.float()
-        )
+        network = bundled_anatomy().network
+        members = torch.tensor([[label in group for group in _GROUPS.values()] for label in network.config.labels])
+        shares = anatomy_features(network, Pyramid({1: halfway_pair.mean}), halfway_pair.mni_affine, members.float())
         voxels = np.zeros(halfway_pair.grid.shape, np.uint8)
-        for label, share in enumerate(shares.data[1:], start=1):
+        for label, share in enumerate(shares.data, start=1):
             voxels[Volume(share[None], shares.grid).resample(halfway_pair.grid).array > 0.5] = label
         voxels *= halfway_pair.tissue | (voxels == 1)
         names = dict(enumerate(_GROUPS, start=1))
