@@ -47,7 +47,7 @@ _has_card = cache(devices.has_nvidia_card)
 
 
 class _WithNotice(logging.Handler):
-    """Sends a job's messages. What the library announces, as that it compiles, goes before that job's stages."""
+    """Sends a job's messages. The library's latest notice, such as that it is compiling, prefixes each stage."""
 
     def __init__(self, send: Send) -> None:
         super().__init__()

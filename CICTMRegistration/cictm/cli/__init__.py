@@ -1,1 +1,1 @@
-"""The command line. Only this package imports typer and rich, and nothing heavy is imported until there is work."""
+"""The library's commands. Nothing heavy is imported until there is work to do."""

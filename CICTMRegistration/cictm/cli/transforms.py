@@ -1,4 +1,4 @@
-"""`cictm apply` and `cictm inspect`. Nothing heavy is imported until there is work to do."""
+"""`cictm apply` and `cictm inspect`."""
 
 from pathlib import Path
 from typing import Annotated, Literal

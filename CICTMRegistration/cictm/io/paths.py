@@ -22,7 +22,7 @@ def subject_of(given: object, role: str) -> str:
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:
-    """With a leading ~ expanded. Unlike `Path.expanduser`, this accepts a file whose name starts with ~."""
+    """A user's path with a leading ~ expanded. Unlike `Path.expanduser`, it accepts a file name that starts with ~."""
     return Path(os.path.expanduser(given))  # noqa: PTH111
 
 

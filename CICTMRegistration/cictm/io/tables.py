@@ -28,9 +28,9 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], object], wanted: str) -> Table:
-    """The first row that `is_header`, and the rows below it that are neither empty nor the header again.
+    """The first row that `is_header` accepts, and the rows below it that are neither empty nor the header again.
 
-    Commas, semicolons, tabs or bars may separate the cells. Without a header, the table "has no `wanted`".
+    Commas, semicolons, tabs or bars may separate the cells. `wanted` names the header in the refusal if there is none.
     """
     text = read_text(path, "table", "save it as 'CSV UTF-8'")
     readings = {separator: _from_header(text, separator, is_header, path) for separator in ",;\t|"}

@@ -75,6 +75,7 @@ def invert_fixed_point(out: Tensor, field: Tensor, matrix: np.ndarray, push: flo
 
     This inverts y ↦ y − push·field(y), where `push` turns the field's units into its voxels. `matrix` is as
     in `sample`, and the field's outer voxels go on for ever. The solution is unique below a strain of 1.
+    The numba form finds it by Newton's method, and the torch form by damped fixed-point iteration.
     """
     return _run(numba_sampling.invert_fixed_point, torch_forms.invert_fixed_point, out, field, matrix, push, gain)
 

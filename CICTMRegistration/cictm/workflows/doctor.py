@@ -43,7 +43,7 @@ class DeviceComparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What `cictm.doctor` returns. As text, it is what the command prints.
+    """The device that CICTM will use, and advice on it. As text, it is what `cictm doctor` prints.
 
     `device` (cpu or cuda) and `device_note` are as in a registration's report. `gpu_failed` is true if a GPU seemed to
     work, but did not finish the demo or gave another mapping. `comparison` is there if it finished.

@@ -46,7 +46,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Prepared:
-    """What `prepare` returns. `parts` and `image_parts` remember each person and image that it has ever held."""
+    """A prepared cohort. `parts` and `image_parts` remember each person and image that it has ever held."""
 
     folder: Path
     records: list[Record]

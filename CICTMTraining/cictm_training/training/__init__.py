@@ -1,1 +1,1 @@
-"""Configurations, pairs, losses and the Lightning loop."""
+"""Configurations, training pairs, checkpoints and the Lightning loop."""

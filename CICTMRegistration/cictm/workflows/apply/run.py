@@ -65,7 +65,7 @@ def apply(
     fill: float | None = None,
     threads: int | None = None,
 ) -> Applied:
-    """Carry a scan, a label map or points from the moving scan of a result to the fixed one.
+    """Resample a scan or a label map, or transform points, from the moving scan of a result to the fixed one.
 
     Args:
         registration: A result, or its folder.
@@ -73,7 +73,7 @@ def apply(
             [n, 3] points in mm.
         output: A file to write as well, of the same kind as the input.
         labels: Whether an image is a label map, whose values are never blended. By default its voxels decide.
-        inverse: Carry from the fixed scan to the moving one instead.
+        inverse: Go from the fixed scan to the moving one instead.
         frame: "lps" or "ras", for points. A table that does not name its frame needs it; an array is LPS without it.
         fill: The value of an image's voxels that have no data, being NaN in the input or beyond it. By default NaN,
             or 0 for a label map or an image on a background of about 0, if it has no NaN.

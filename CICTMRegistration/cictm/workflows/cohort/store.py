@@ -58,7 +58,7 @@ class Member:
 
     `verdict` is that of the `report`, or without one `error` or `pending`. `outdated` names the settings in which a
     result that is still in the folder differs from the cohort's. `edited` names the table's columns that were changed
-    in summary.csv, to no effect. It `is_copy` if an earlier member has the same voxels.
+    in summary.csv, to no effect. `is_copy` says that an earlier member has the same voxels.
     """
 
     entry: ScanRecord
@@ -91,7 +91,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Cohort:
-    """What `cictm.cohort` returns. `members` are in the table's order; `made_with` is their results' provenance."""
+    """A registered cohort. `members` are its scans in the table's order; `made_with` is their results' provenance."""
 
     folder: Path
     made_with: dict[str, Any]

@@ -26,7 +26,7 @@ _MARGIN_MM = 12
 _LEAST_SCANNER_DRIFT = 0.003  # the skulls of noisy copies in 2 mm voxels differ by up to 0.002
 _FLUID, _WHITE = 2, 85  # percentiles of a T1 brain
 _TISSUE = 0.35  # of the way from fluid to white matter: cortex is brighter
-_SURELY_ONE_PERSON = 0.4  # `own_pattern`, where `classify_pair` asks for more because both are like a template
+_SURELY_ONE_PERSON = 0.4  # of `own_pattern`; `classify_pair` asks for more if both scans are like a template
 
 
 class RegisteredVisits(NamedTuple):
@@ -52,7 +52,7 @@ class HalfwayPair:
     brains: Sequence[PreprocessedScan]  # before and after
     grid: Grid
     transforms: Sequence[Transform]  # from halfway points to the same anatomy in before and in after
-    affines: HalfwayAffines  # these only move and turn, and undo the scanner's drift
+    affines: HalfwayAffines  # rigid, but for undoing the scanner's drift
     skull_log_volume: float | None  # ln(after / before), if both scans have a skull
     scanner_drift: float  # that value if it is beyond the error of the skulls' fit, and otherwise 0
     mni_affine: np.ndarray  # from MNI152 to the halfway space

@@ -11,14 +11,14 @@ _GIVEN = " (given)"  # after the name of a user's region, if one of CICTM's has 
 
 
 class Region(NamedTuple):
-    """What makes a region the same in two results. It `is_given` if it comes from the user's labels."""
+    """What makes a region the same in two results. `is_given` says that it comes from the user's labels."""
 
     name: str
     is_given: bool
 
 
 class MeasuredChange(NamedTuple):
-    """A region's change in volume and its scan-rescan error, in percent. `is_part` if not all of it was measured."""
+    """A region's change in volume and its scan-rescan error, in percent. `is_part` marks a partial measurement."""
 
     change: float
     rescan_error: float

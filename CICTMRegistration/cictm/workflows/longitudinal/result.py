@@ -43,12 +43,12 @@ class Change:
 
     @cached_property
     def before(self) -> sitk.Image:
-        """The earlier scan in its own intensities: moved, turned and corrected for drift, but not reshaped."""
+        """The earlier scan in its own intensities: rigidly aligned and corrected for drift, but not deformed."""
         return self._itk_image("before_halfway")
 
     @cached_property
     def after(self) -> sitk.Image:
-        """The later scan in its own intensities: moved, turned and corrected for drift, but not reshaped."""
+        """The later scan in its own intensities: rigidly aligned and corrected for drift, but not deformed."""
         return self._itk_image("after_halfway")
 
     @cached_property
@@ -78,7 +78,7 @@ class Change:
 
     def stage(self, staging: Path) -> None:
         """Put the result's files into the writer's staging folder. For CICTM's own use."""
-        from cictm.workflows.longitudinal import page  # its libraries need not be loaded for the figures alone
+        from cictm.workflows.longitudinal import page  # its libraries need not be loaded until a page is drawn
 
         def write(name: str) -> None:
             path = staging / f"{name}.nii.gz"

@@ -67,7 +67,7 @@ def change_per_year(
     """Run `change` on every two visits of each person, and fit a rate. Only what is missing or changed is done.
 
     Args:
-        scans: A table with the columns subject, image, and date, years, months, days or age; or a BIDS folder.
+        scans: A table with the columns subject, image, and date, years, months, weeks, days or age; or a BIDS folder.
         output: The folder for summary.csv, regions.csv, pairs.csv and each pair's result.
         progress: Called at the start and after each pair with how many are done, and of how many.
 

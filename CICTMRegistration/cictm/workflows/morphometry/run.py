@@ -33,7 +33,7 @@ Progress = Callable[[str, int, int], None]  # what is counted (maps, then voxels
 
 @dataclass(frozen=True)
 class Morphometry:
-    """What `cictm.morphometry` returns: the content of report.json, and the rows of clusters.csv and volumes.csv.
+    """An analysis of a cohort: the content of report.json, and the rows of clusters.csv and volumes.csv.
 
     `maps` are effect, t, p_corrected and mask, as in their files; there are none without an effect.
     """

@@ -54,7 +54,7 @@ _FEWEST_SCANS = 2
 
 
 class Template(NamedTuple):
-    """What `cictm.template` returns: the `image`'s file, to give as `fixed`, and the content of template.json."""
+    """A study's template: the `image`'s file, to give as `fixed`, and the content of template.json."""
 
     image: Path
     report: dict[str, Any]

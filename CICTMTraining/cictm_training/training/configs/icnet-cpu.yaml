@@ -1,4 +1,4 @@
-# The same on the 2 mm voxels of the cpu recipe.
+# ICNet on the 2 mm voxels of the cpu recipe.
 base: icnet
 network:
   spacing_mm: 2

@@ -1,4 +1,4 @@
-# The same on the 2 mm voxels of the cpu recipe.
+# VoxelMorph on the 2 mm voxels of the cpu recipe.
 base: voxelmorph
 network:
   spacing_mm: 2
