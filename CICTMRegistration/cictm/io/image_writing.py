@@ -1,5 +1,6 @@
 """Writing images and displacement fields under headers that hold only their grid."""
 
+import io
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -45,6 +46,12 @@ def write_image(
         _write_metaimage(voxels, grid, file)
     else:
         _write_nifti(voxels[None], grid, file, name, intent)
+
+
+def image_bytes(voxels: np.ndarray, grid: Grid, name: str, intent: str = "") -> bytes:
+    """The content of the file that `write_image` makes of [z, y, x] voxels, for a small image."""
+    write_image(voxels, grid, content := io.BytesIO(), name, intent=intent)
+    return content.getvalue()
 
 
 def compressed_as_named(file: BinaryIO, name: str) -> AbstractContextManager[Any]:

@@ -103,16 +103,11 @@ def read_json(path: Path) -> Document:
 
 
 def read_document(path: Path, kind: str, version: int) -> Document:
-    """The content of a JSON file of this `kind` and `version`, as from `write_document`. Anything else is refused."""
+    """The content of a JSON file of this `kind` and `version`, as from `as_document`. Anything else is refused."""
     document = read_json(path)
     if (document.get("kind"), document.get("format")) != (kind, version):
         raise InputError(f"{str(path)!r} is damaged, or is not a {kind} from this version of CICTM.")
     return document
-
-
-def write_document(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
-    """Atomically write JSON that names its `kind` and its format's `version`."""
-    write_text(path, as_document(kind, version, content))
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

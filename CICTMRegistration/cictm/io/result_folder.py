@@ -93,11 +93,9 @@ def destination(folder: Path, inputs: Iterable[Path] = (), companions: Sequence[
     return output_dir.Destination(folder, REPORT, "a CICTM result", files_of, list(inputs))
 
 
-def check_destination(
-    folder: Path, inputs: Iterable[Path], suffix: str = ".nii.gz", report: Mapping[str, Any] | None = None
-) -> None:
+def check_destination(folder: Path, inputs: Iterable[Path], report: Mapping[str, Any] | None = None) -> None:
     """Refuse a folder that cannot be written, or where a result would replace an input or somebody else's file.
 
     Without the result's `report`, only the files that every new result has are considered.
     """
-    destination(folder, inputs).check(file_names(report or {"extra_images": []}, suffix))
+    destination(folder, inputs).check(file_names(report or {"extra_images": []}, ".nii.gz"))

@@ -66,7 +66,7 @@ def evaluate(
     trained: dict[str, Weights] = {"Network": load_weights(as_path(weights or resources.WEIGHTS))}
     processor, why = choose_device(device)
     with output_dir.lock_output_dir(folder, report.DOCUMENT, ()), thread_owner.limited_to(threads):
-        report.check_destination(folder)
+        report.destination(folder).check(report.OTHER_FILES)
         if train_baselines:
             _train_baselines(prepared, folder, trained["Network"], device)
         for name, kind in _BASELINES.items():
@@ -108,7 +108,7 @@ def _run(
     """A row of metrics per pair and method, and the pictures of the first pair with the template, by file name."""
     names = {record.key: f"scan {row}" for row, record in enumerate(prepared.records, 1)}  # a path may name people
     queue = [(kind, files) for kind, pairs in kinds.items() for files in pairs]
-    case = Case.load(*next(files for _, files in queue))
+    case = Case.load(*queue[0][1])
     for name, method in compared.items():  # compiling kernels and importing are no part of a method's time
         if name == "ANTs":
             methods.imported_ants()

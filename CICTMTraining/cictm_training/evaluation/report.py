@@ -49,11 +49,6 @@ class EvaluationSetup(NamedTuple):
     ants_version: str | None
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse a folder in which an evaluation would replace somebody else's file, or one that is open."""
-    _destination(folder).check(OTHER_FILES)
-
-
 def write(folder: Path, document: dict[str, Any], rows: list[dict[str, Any]], pictures: Mapping[str, Figure]) -> None:
     """Replace the document, its page, the table of pairs and the `pictures`, which are by file name, together."""
     texts = {
@@ -61,13 +56,14 @@ def write(folder: Path, document: dict[str, Any], rows: list[dict[str, Any]], pi
         PAGE: as_markdown(document),
         PAIRS: output_dir.as_csv(("pairs", "fixed", "moving", "method", *_METRICS, "seconds"), rows),
     }
-    with _destination(folder).replacing() as staging:
+    with destination(folder).replacing() as staging:
         output_dir.stage(staging, texts)
         for name, picture in pictures.items():
             picture.savefig(staging / name, dpi=110)
 
 
-def _destination(folder: Path) -> output_dir.Destination:
+def destination(folder: Path) -> output_dir.Destination:
+    """Where an evaluation is saved."""
     return output_dir.Destination(
         folder, DOCUMENT, "an evaluation", output_dir.files_if_kind(_KIND, (DOCUMENT, *OTHER_FILES))
     )

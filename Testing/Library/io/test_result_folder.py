@@ -47,7 +47,7 @@ def test_a_copy_that_the_user_unpacked_is_not_part_of_the_result(tmp_path):
     write_result(tmp_path, "new")
     assert content(tmp_path)["warped.nii"] == "mine"
     with pytest.raises(InputError, match="not part of a CICTM result"):
-        result_folder.check_destination(tmp_path, [], ".nii")
+        result_folder.destination(tmp_path).check(["warped.nii"])
 
 
 @pytest.mark.parametrize(("moved_aside", "moved_in"), [(0, None), (1, None), (4, None), (4, 0), (4, 2), (4, 4)])

@@ -1,6 +1,5 @@
 """`cictm.cohort`: register every scan of a study to one fixed image."""
 
-import io
 import logging
 import re
 from collections import Counter
@@ -18,7 +17,7 @@ from cictm.errors import InputError, RunError
 from cictm.geometry.grid import Grid
 from cictm.io import output_dir, result_folder
 from cictm.io.atomic import FileInUse, remove
-from cictm.io.image_writing import write_image
+from cictm.io.image_writing import image_bytes
 from cictm.io.nifti import AVERAGE
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
@@ -218,7 +217,5 @@ def _fixed_files(scan: Scan) -> dict[str, bytes]:
     """The files of the fixed brain and its mask, on the grid of the results' maps, by name."""
     grid = scan.image.grid.without_shear()
     inside = scan.preprocess().mask.resample(grid).array > 0.5
-    brain, mask = io.BytesIO(), io.BytesIO()
-    write_image(scan.image.resample(grid).array * inside, grid, brain, FIXED, intent=AVERAGE if scan.is_average else "")
-    write_image(inside.astype(np.uint8), grid, mask, FIXED_MASK)
-    return {FIXED: brain.getvalue(), FIXED_MASK: mask.getvalue()}
+    brain = image_bytes(scan.image.resample(grid).array * inside, grid, FIXED, AVERAGE if scan.is_average else "")
+    return {FIXED: brain, FIXED_MASK: image_bytes(inside.astype(np.uint8), grid, FIXED_MASK)}

@@ -1,6 +1,5 @@
 """What an analysis reports: its maps, clusters and regional volumes, and report.json with a methods paragraph."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from cictm.geometry.affines import RAS_TO_LPS, apply_affine
 from cictm.geometry.volume import Volume
 from cictm.io import output_dir
 from cictm.io.atomic import REPORT
-from cictm.io.image_writing import write_image
+from cictm.io.image_writing import image_bytes
 from cictm.qc.schema import NOTICE
 from cictm.workflows.morphometry.design_matrix import DesignMatrix, Variable, group_key
 from cictm.workflows.morphometry.options import ALPHA, MorphometryOptions
@@ -69,11 +68,8 @@ class Maps(NamedTuple):
 
     def files(self) -> dict[str, bytes]:
         """The content of each map's file, by its name."""
-        contents = {}
-        for name, voxels in self.stored().items():
-            write_image(voxels, self.mask.grid, content := io.BytesIO(), f"{name}.nii.gz")
-            contents[f"{name}.nii.gz"] = content.getvalue()
-        return contents
+        by_file = {f"{name}.nii.gz": voxels for name, voxels in self.stored().items()}
+        return {name: image_bytes(voxels, self.mask.grid, name) for name, voxels in by_file.items()}
 
 
 def cluster_rows(maps: Maps, regions: Atlas | None) -> Rows:

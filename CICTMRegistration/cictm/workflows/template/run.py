@@ -19,7 +19,7 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.io import output_dir
 from cictm.io.atomic import atomic_write, replacing
-from cictm.io.image_writing import write_image
+from cictm.io.image_writing import image_bytes, write_image
 from cictm.io.nifti import AVERAGE, read_volume
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
@@ -218,7 +218,7 @@ def _run_round(
         average, content = average_scans(members, outcomes, grid)
         with atomic_write(image) as file:
             write_image(average.array, average.grid, file, image.name, intent=AVERAGE)
-        output_dir.write_document(record, _ROUND, FORMAT, content)
+        output_dir.write_text(record, output_dir.as_document(_ROUND, FORMAT, content))
     content = output_dir.read_document(record, _ROUND, FORMAT)
     return Round(image, content["metrics"], content["left_out"], content["warnings"])
 
@@ -269,8 +269,7 @@ def _write(folder: Path, last: Path, first: Path, report: dict[str, Any]) -> Non
     planes = Planes(np.eye(4), lambda grid: final.resample(grid).array > 0)
     columns = [planes.scan("Affine average", linear.resample), planes.scan("Template", final.resample)]
     page = html.render("template.html", headline="Template", report=report, columns=columns)
+    mask = image_bytes((final.array > 0).astype(np.uint8), final.grid, MASK)
     with replacing(folder, REPORT) as staging:
-        with (staging / MASK).open("wb") as file:
-            write_image((final.array > 0).astype(np.uint8), final.grid, file, MASK)
-        output_dir.stage(staging, {IMAGE: last.read_bytes(), LINEAR: first.read_bytes()})
+        output_dir.stage(staging, {IMAGE: last.read_bytes(), MASK: mask, LINEAR: first.read_bytes()})
         output_dir.stage(staging, {PAGE: page, REPORT: output_dir.as_json(report)})
