@@ -14,7 +14,7 @@ import cictm_training
 from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads
 from cictm.cli.terminal import RESUMABLE, count_lines, running_a_command
 from cictm.runtime import extras
-from cictm.runtime.log import suppress_stderr
+from cictm.runtime.log import logging_to, suppress_stderr
 
 Data = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder that cictm prepare wrote.")]
 
@@ -128,12 +128,6 @@ COMMANDS = (prepare, train, evaluate)
 def _session(*, reads_headers: bool) -> Iterator[None]:
     """Run a command that needs the extra `train`, with the package's log on the standard output."""
     handler = logging.StreamHandler(sys.stdout)
-    logger = logging.getLogger("cictm_training")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        with running_a_command(RESUMABLE, reads_headers=reads_headers):
-            extras.require(*extras.TRAIN)
-            yield
-    finally:
-        logger.removeHandler(handler)
+    with logging_to(handler, logging.INFO, "cictm_training"), running_a_command(RESUMABLE, reads_headers=reads_headers):
+        extras.require(*extras.TRAIN)
+        yield

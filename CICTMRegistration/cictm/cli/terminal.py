@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import typer
@@ -53,11 +53,9 @@ def running_a_command(when_stopped: str, *, reads_headers: bool = True) -> Itera
             raise RunError(when_stopped) from None
 
 
-@contextmanager
-def showing_log(*, verbose: bool) -> Iterator[None]:
+def showing_log(*, verbose: bool) -> AbstractContextManager[None]:
     """Print what the library logs in the block; its tracebacks only if `verbose`."""
-    with logging_to(_ECHO, logging.DEBUG if verbose else logging.INFO):
-        yield
+    return logging_to(_ECHO, logging.DEBUG if verbose else logging.INFO)
 
 
 @contextmanager

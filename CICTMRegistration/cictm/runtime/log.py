@@ -17,9 +17,9 @@ _open_blocks = 0
 
 
 @contextmanager
-def logging_to(handler: logging.Handler, level: int) -> Iterator[None]:
-    """In the block, `handler` gets what the library logs at `level` or above. Blocks may nest, with one handler too."""
-    logger = logging.getLogger("cictm")
+def logging_to(handler: logging.Handler, level: int, package: str = "cictm") -> Iterator[None]:
+    """In the block, `handler` gets what a `package` logs at `level` or above. Blocks may nest, with one handler too."""
+    logger = logging.getLogger(package)
     earlier_level = logger.level
     is_new = handler not in logger.handlers
     logger.addHandler(handler)

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -194,15 +194,10 @@ def _fit(module: RegistrationModule, callback: CheckpointAndValidate, folder: Pa
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Silence Lightning's banners, and its advice on settings that are deliberate here."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [each.level for each in loggers]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as undo:
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, message=".*LeafSpec")
-        for each in loggers:
+        for each in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            undo.callback(each.setLevel, each.level)
             each.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            for each, level in zip(loggers, levels, strict=True):
-                each.setLevel(level)
+        yield
