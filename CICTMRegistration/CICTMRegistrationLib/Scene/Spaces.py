@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import vtk
 
-from cictm.geometry.grid import MNI152, SCANNER, Grid, XformCodes
+from cictm.geometry.grid import AVERAGE, MNI152, SCANNER, Grid, XformCodes
 from cictm.resources import TEMPLATE
 from CICTMRegistrationLib.Scene import Samples
 from CICTMRegistrationLib.Scene.Images import footprint, hasFootprint, imageOf
 
 _LIES_ON = "CICTM.liesOn"
 _STUDY_TEMPLATE = "CICTM.StudyTemplate"
-_TEMPLATE_INTENT = "CICTM average"  # as in cictm.io.nifti, which cannot be imported without torch
 
 
 def mark(node: Any, scan: Any) -> None:
@@ -41,7 +40,7 @@ def isStudyTemplate(volume: Any) -> bool:
     if volume.GetAttribute(_STUDY_TEMPLATE):
         return True
     header = _niftiHeader(_fileOf(volume))
-    return header is not None and header.GetIntentName() == _TEMPLATE_INTENT
+    return header is not None and header.GetIntentName() == AVERAGE
 
 
 def rememberStudyTemplate(volume: Any) -> None:

@@ -8,7 +8,6 @@ import vtk
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
-from cictm.geometry.affines import apply_affine
 from cictm.geometry.grid import Grid, fold_test_lattice
 from CICTMRegistrationLib.Scene.Images import Image, addNode, fromVtk, toVtk
 from CICTMRegistrationLib.Tasks import Progress, Steps
@@ -111,7 +110,7 @@ def sampleTransform(node: Any, scan: Grid) -> Steps[Image]:
     """
     shape, toRas = fold_test_lattice(scan.shape, scan.matrix)
     transform = chain(between(None, node))
-    plane = apply_affine(toRas, np.indices((1, *shape[1:])).reshape(3, -1).T[:, ::-1])
+    plane = Grid((1, *shape[1:]), toRas).voxel_centres().reshape(-1, 3)
     field = np.empty((*shape, 3), np.float32)
     for k, vectors in enumerate(field):
         points = plane + k * toRas[:3, 2]
@@ -174,11 +173,10 @@ def _flattened(node: Any) -> list[Any]:
 
 
 def _grid(field: Image) -> Any:
-    spacing = np.linalg.norm(field.toRas[:3, :3], axis=0)
     axes = np.eye(4)
-    axes[:3, :3] = field.toRas[:3, :3] / spacing
+    axes[:3, :3] = field.grid.direction
     vectors = toVtk(field.voxels, copy=True)
-    vectors.SetSpacing(spacing)
+    vectors.SetSpacing(field.grid.spacing)
     vectors.SetOrigin(field.toRas[:3, 3])
     grid = slicer.vtkOrientedGridTransform()
     grid.SetDisplacementGridData(vectors)

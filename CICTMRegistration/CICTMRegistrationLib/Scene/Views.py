@@ -182,11 +182,10 @@ def _checkerboard(result: RegistrationResult) -> Any:
     if not (fixed.voxels.shape == warped.voxels.shape and np.allclose(fixed.toRas, warped.toRas, atol=1e-4)):
         fixed = atOnce(resample(fixed, warped.grid, smooth=True))
     ranges = [brainRange(image, imageOf(result.need("displacement"))) for image in (fixed, warped)]
-    spacing = np.linalg.norm(warped.toRas[:3, :3], axis=0)[::-1]
     # A block's middle lies at the middle of the grid, where the views open.
     k, j, i = (
         np.round((np.arange(size) - size / 2) * step / _SQUARE_MM) % 2 == 1
-        for size, step in zip(warped.voxels.shape, spacing, strict=True)
+        for size, step in zip(warped.voxels.shape, warped.grid.spacing[::-1], strict=True)
     )
     odd = j[:, None] ^ i
     board = np.empty(warped.voxels.shape, np.float32)

@@ -22,10 +22,10 @@ import torch
 import cictm
 from cictm.errors import RunError, is_out_of_memory
 from cictm.geometry.affines import RAS_TO_LPS, apply_affine
-from cictm.geometry.grid import SCANNER, Grid, XformCodes
+from cictm.geometry.grid import AVERAGE, SCANNER, Grid, XformCodes
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
-from cictm.io import itk, nifti
+from cictm.io import itk
 from cictm.qc.deformation import DeformationQC
 from cictm.runtime import devices, threads
 from cictm.workflows.inspect import inspect_field
@@ -223,7 +223,7 @@ def _read_scan(job: Job, folder: Path, name: str) -> sitk.Image:
     """A scan as an image in memory, so that the library names no file when it refuses it."""
     image = itk.to_image(*_read(job, folder, name))
     if name in job.get("averages", ()):
-        image.SetMetaData("intent_name", nifti.AVERAGE)
+        image.SetMetaData("intent_name", AVERAGE)
     return image
 
 

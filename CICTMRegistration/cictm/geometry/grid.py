@@ -32,6 +32,7 @@ class XformCodes(NamedTuple):
 SCANNER = XformCodes(1, 1)
 ALIGNED = XformCodes(2, 2)
 MNI152 = XformCodes(4, 4)
+AVERAGE = "CICTM average"  # NIfTI's intent name in a study's template
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ from isal import igzip
 
 from cictm.errors import RunError
 from cictm.geometry.affines import RAS_TO_LPS
-from cictm.geometry.grid import ALIGNED, Grid
+from cictm.geometry.grid import ALIGNED, AVERAGE, Grid
 from cictm.geometry.volume import Volume
-from cictm.io import itk, nifti
+from cictm.io import itk
 from cictm.io.paths import plain_folder
 
 IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
@@ -68,7 +68,7 @@ def _write_nifti(channels: np.ndarray, grid: Grid, file: BinaryIO, name: str, in
     array = channels.T
     image = nib.Nifti1Image(array[..., 0] if len(channels) == 1 else array[..., None, :], None, dtype=array.dtype)
     image.header.set_intent("vector" if len(channels) > 1 else "none", name=intent)
-    codes = ALIGNED if intent == nifti.AVERAGE else grid.codes  # a study's template is only aligned to MNI152
+    codes = ALIGNED if intent == AVERAGE else grid.codes  # a study's template is only aligned to MNI152
     image.set_qform(RAS_TO_LPS @ grid.matrix, code=codes.qform)
     image.set_sform(RAS_TO_LPS @ grid.matrix, code=codes.sform)
     image.header.set_xyzt_units("mm")

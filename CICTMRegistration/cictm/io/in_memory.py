@@ -13,7 +13,7 @@ from nibabel.arrayproxy import ArrayProxy
 from nibabel.spatialimages import SpatialImage
 
 from cictm.errors import InputError
-from cictm.geometry.grid import SCANNER
+from cictm.geometry.grid import AVERAGE, SCANNER
 from cictm.io import itk, limits, mgh, nifti
 from cictm.io.lazy_image import Block, Compression, LazyImage
 
@@ -131,4 +131,4 @@ def _from_itk(image: sitk.Image) -> LazyImage:
     def slices() -> Iterator[np.ndarray]:
         yield from sitk.GetArrayViewFromImage(image).reshape(grid.shape)  # a view does not keep its image alive
 
-    return LazyImage(grid, view.dtype, slices(), fields.get("intent_name") == nifti.AVERAGE)
+    return LazyImage(grid, view.dtype, slices(), fields.get("intent_name") == AVERAGE)

@@ -54,7 +54,7 @@ def fits_target_better(image: Grid | None, points: np.ndarray, source: ScanMask,
 
 def grid_relation(image: Grid, scan: Grid) -> int:
     """`SAME` for the scan's own grid, `ON_LATTICE` for one that is cropped or flipped from it, or else `UNRELATED`."""
-    to_index = np.linalg.inv(scan.matrix) @ image.matrix
+    to_index = scan.inverse @ image.matrix
     if not np.allclose(to_index, np.rint(to_index), rtol=0, atol=1e-3):
         return UNRELATED
     return SAME if image.shape == scan.shape and np.array_equal(np.rint(to_index), np.eye(4)) else ON_LATTICE

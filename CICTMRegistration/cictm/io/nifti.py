@@ -17,12 +17,11 @@ import torch
 
 from cictm.errors import InputError
 from cictm.geometry.affines import RAS_TO_LPS, affine
-from cictm.geometry.grid import Grid, XformCodes
+from cictm.geometry.grid import AVERAGE, Grid, XformCodes
 from cictm.geometry.volume import Volume
 from cictm.io import limits
 from cictm.io.lazy_image import DAMAGE, Block, LazyImage, VoxelStorage, filled, rescaled_type, start_of
 
-AVERAGE = "CICTM average"  # the intent name of a study's template
 ANALYZE = "it is in the old Analyze format"
 SINGLE_SUFFIXES = (".nii", ".nii.gz")
 PAIR_SUFFIXES = (".hdr", ".hdr.gz", ".img", ".img.gz")

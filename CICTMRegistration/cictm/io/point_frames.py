@@ -127,7 +127,7 @@ def in_sidecars(path: Path) -> Iterator[Statement]:
 def in_unit_field(text: str, where: str) -> Statement:
     """What a field says that is meant to hold the unit, and so must be blank or understood."""
     statement = in_name(text, where)
-    if not statement.meanings and text.lower() not in tables.BLANKS:
+    if not statement.meanings and not tables.is_blank(text):
         return Statement(where, {"unknown unit": text[:40]})
     return statement
 

@@ -146,9 +146,7 @@ def _is_no_position(cell: str) -> bool:
     """Whether a coordinate's cell is blank, or only names a unit or a frame, as in a row of units."""
     if tables.NUMBER.fullmatch(cell):
         return False
-    return cell.lower() in tables.BLANKS or (
-        bool(point_frames.in_name(cell, "").meanings) and not point_frames.bare_name(cell)
-    )
+    return tables.is_blank(cell) or (bool(point_frames.in_name(cell, "").meanings) and not point_frames.bare_name(cell))
 
 
 def _refuse_totals(positioned: list[_Row], points: np.ndarray) -> None:
@@ -196,7 +194,7 @@ def _statement_of_column(name: str, column: int, positioned: list[_Row], subject
     """What all the cells of a column say, apart from the blank ones."""
     read = point_frames.in_unit_field if _UNIT_COLUMN.fullmatch(tables.plain(name)) else point_frames.in_name
     where = f"the column {name[:40]!r}"
-    cells = dict.fromkeys(row[column] for _, row in positioned if row[column].lower() not in tables.BLANKS)
+    cells = dict.fromkeys(row[column] for _, row in positioned if not tables.is_blank(row[column]))
     statements = [read(cell, where) for cell in cells]
     if len({frozenset(each.meanings) for each in statements}) > 1:
         raise InputError(f"{subject} mixes frames or units in {where}; give each its own table.")

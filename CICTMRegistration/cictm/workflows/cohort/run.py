@@ -14,11 +14,10 @@ import numpy as np
 from scipy import ndimage
 
 from cictm.errors import InputError, RunError
-from cictm.geometry.grid import Grid
+from cictm.geometry.grid import AVERAGE, Grid
 from cictm.io import output_dir, result_folder
 from cictm.io.atomic import FileInUse, remove
 from cictm.io.image_writing import image_bytes
-from cictm.io.nifti import AVERAGE
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
 from cictm.options import KEEPABLE, Device, Method, RegistrationOptions, shard_rows

@@ -15,12 +15,12 @@ import numpy as np
 import cictm
 from cictm import resources
 from cictm.errors import InputError
-from cictm.geometry.grid import Grid
+from cictm.geometry.grid import AVERAGE, Grid
 from cictm.geometry.volume import Volume
 from cictm.io import output_dir
 from cictm.io.atomic import atomic_write, replacing
 from cictm.io.image_writing import image_bytes, write_image
-from cictm.io.nifti import AVERAGE, read_volume
+from cictm.io.nifti import read_volume
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
 from cictm.networks.weights import weights_for
