@@ -9,6 +9,7 @@ from cictm.geometry.affines import affine
 from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.io.nifti import read_volume
+from cictm.preprocessing.scan import crop
 from cictm.workflows.morphometry.selection import Registered
 
 _FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
@@ -22,9 +23,9 @@ class Smoother:
     """
 
     def __init__(self, mask: Volume, fwhm: float, voxel_size: float) -> None:
-        self._box = _box_around(mask.array > 0)
-        start, stop = np.array([(span.start, span.stop) for span in self._box[::-1]]).T
-        self._mask = Volume.from_array(mask.array[self._box] > 0, mask.grid.window(start, stop))
+        # A voxel to spare on each side, because the filter repeats the outer voxels.
+        window, self._box = crop(mask.grid, mask.array > 0, margin_mm=mask.grid.spacing.min())
+        self._mask = Volume.from_array(mask.array[self._box] > 0, window)
         self._sigma = fwhm / _FWHM_PER_SIGMA
         strides = np.maximum(np.round(voxel_size / mask.grid.spacing), 1).astype(int)
         self._sampled = tuple(slice(None, None, stride) for stride in strides[::-1])
@@ -64,11 +65,3 @@ def read_file(path: Path, remedy: str) -> Volume:
     if not np.isfinite(volume.array.sum()):
         raise InputError(f"{str(path)!r} holds values that are not numbers; {remedy}.")
     return volume
-
-
-def _box_around(mask: np.ndarray) -> tuple[slice, ...]:
-    """A mask's bounding box, with a voxel to spare where there is one, because the filter repeats the outer voxels."""
-    return tuple(
-        slice(max(indices.min() - 1, 0), min(indices.max() + 2, count))
-        for indices, count in zip(np.nonzero(mask), mask.shape, strict=True)
-    )
