@@ -13,7 +13,7 @@ import torch
 import cictm
 import synthetic
 from cictm.errors import RunError
-from cictm.io import nifti
+from cictm.geometry.grid import AVERAGE
 from cictm.io.images import read_scan
 from cictm.pipeline import stages as pipeline
 from cictm.runtime import devices
@@ -129,7 +129,7 @@ def test_a_study_template_is_known_by_its_file_and_in_a_saved_scene(
     desktop, module, script, register, given, reopen, tmp_path
 ):
     script()
-    for role, intent in (("fixed", nifti.AVERAGE), ("moving", "another intent")):
+    for role, intent in (("fixed", AVERAGE), ("moving", "another intent")):
         path = tmp_path / f"{role} é.nii.gz"
         image = nibabel.Nifti1Image(
             sitk.GetArrayFromImage(scans.blob(scans.FIXED_GRID)).T, scans.toRas(scans.FIXED_GRID)

@@ -7,11 +7,11 @@ import SimpleITK as sitk
 
 import cictm
 from cictm.geometry.affines import RAS_TO_LPS
+from cictm.geometry.grid import AVERAGE
 from cictm.geometry.volume import Volume
 from cictm.io import itk
 from cictm.io.image_writing import write_image
 from cictm.io.images import read_grid, read_voxels
-from cictm.io.nifti import AVERAGE
 from cictm.workflows.morphometry.smoothing import Smoother
 from small_scans import SCAN, VOXELS
 
