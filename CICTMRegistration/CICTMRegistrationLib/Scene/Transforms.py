@@ -8,7 +8,7 @@ import vtk
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
-from cictm.geometry.grid import Grid, fold_test_lattice
+from cictm.geometry.grid import Grid
 from CICTMRegistrationLib.Scene.Images import Image, addNode, fromVtk, toVtk
 from CICTMRegistrationLib.Tasks import Progress, Steps
 
@@ -106,17 +106,17 @@ def resampleWithGaps(image: Image, target: Grid, *toImage: Any) -> Steps[Image]:
 def sampleTransform(node: Any, scan: Grid) -> Steps[Image]:
     """The displacements from the world to below a transform node, which is the direction that resamples an image.
 
-    They are taken on the `fold_test_lattice` of a scan.
+    They are taken on the `fold_test_grid` of a scan.
     """
-    shape, toRas = fold_test_lattice(scan.shape, scan.matrix)
+    grid = scan.fold_test_grid()
     transform = chain(between(None, node))
-    plane = Grid((1, *shape[1:]), toRas).voxel_centres().reshape(-1, 3)
-    field = np.empty((*shape, 3), np.float32)
+    plane = Grid((1, *grid.shape[1:]), grid.matrix).voxel_centres().reshape(-1, 3)
+    field = np.empty((*grid.shape, 3), np.float32)
     for k, vectors in enumerate(field):
-        points = plane + k * toRas[:3, 2]
+        points = plane + k * grid.matrix[:3, 2]
         vectors[:] = (transformPoints(transform, points) - points).reshape(vectors.shape)
         yield Progress(_("Reading the transform"), 0.7 * k / len(field))
-    return Image(field, toRas)
+    return Image(field, grid.matrix)
 
 
 def addTransform(affine: np.ndarray | None, residual: Image | None, name: str) -> Any:

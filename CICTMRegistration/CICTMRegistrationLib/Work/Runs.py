@@ -45,7 +45,7 @@ def inspect(worker: Worker, choices: Choices) -> Steps[RegistrationResult]:
 
 
 def _pairJob(kind: str, choices: Choices) -> dict[str, Any]:
-    if reason := Inputs.validationError(choices):
+    if reason := (Inputs.changeValidationError if kind == "change" else Inputs.validationError)(choices):
         raise UserError(reason)
     options: dict[str, Any] = {"method": choices.method, "smoothness": choices.smoothness, "device": choices.device}
     options["weights"] = choices.weights.strip() or None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cictm import resources
-from cictm.options import Device, Method
+from cictm.options import MOST_THREADS, Device, Method
 
 ADVANCED = "Advanced (rarely needed)"
 
@@ -69,7 +69,7 @@ Threads = Annotated[
         metavar="N",
         help="How many processor cores to use. All, if left out.",
         min=1,
-        max=1024,
+        max=MOST_THREADS,
         rich_help_panel=ADVANCED,
     ),
 ]

@@ -165,16 +165,12 @@ class Grid:
         lattice = Grid((1, 1, 1), affine(plain.direction * spacing, target=plain.matrix[:3, 3]), self.codes)
         return lattice.covering(self.corners, FIELD_MARGIN_MM)
 
+    def fold_test_grid(self) -> Grid:
+        """Where another program's transform is tested for folds: at this scan's voxels, where that has its vectors.
 
-def fold_test_lattice(shape: tuple[int, ...], matrix: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
-    """The shape and the matrix of the lattice on which another program's transform is tested for folds.
-
-    Like the scan's, they are [z, y, x], and 4×4 from index (x, y, z) to LPS or RAS mm. The points are the scan's
-    voxels, where that program has its vectors. Thick voxels are divided, and too many thin ones are thinned out.
-    """
-    spacing = np.linalg.norm(matrix[:3, :3], axis=0)
-    size = np.array(shape[::-1])
-    stride = 1 / np.ceil(spacing / _COARSEST_TESTED_MM)
-    while (counts := ((size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_TESTED_POINTS:
-        stride[np.argmin(spacing * stride)] *= 2
-    return tuple(counts[::-1].tolist()), matrix @ np.diag([*stride, 1])
+        Thick voxels are divided, and too many thin ones are thinned out. The world may be LPS or RAS.
+        """
+        stride = 1 / np.ceil(self.spacing / _COARSEST_TESTED_MM)
+        while (counts := ((self.size - 1) / stride + 1e-6).astype(int) + 1).prod() > _MOST_TESTED_POINTS:
+            stride[np.argmin(self.spacing * stride)] *= 2
+        return Grid(tuple(counts[::-1].tolist()), self.matrix @ np.diag([*stride, 1]))

@@ -47,7 +47,7 @@ def halfway_to_displacement(field: Volume, sign: int, to_scan: np.ndarray, grid:
     matrix = field.grid.inverse @ np.linalg.inv(to_scan) @ grid.matrix
     push = sign / field.grid.spacing[0]
     gain = 2 * sign * to_scan[:3, :3]
-    return Volume(primitives.invert_fixed_point(field.blank(grid=grid), field.data, matrix, push, gain), grid)
+    return Volume(primitives.invert_field(field.blank(grid=grid), field.data, matrix, push, gain), grid)
 
 
 def halfway_from_displacements(forward: Volume, backward: Volume) -> Volume:

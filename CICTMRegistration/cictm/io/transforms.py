@@ -92,6 +92,12 @@ def field_from_image(image: sitk.Image) -> Volume:
     return Volume(torch.from_numpy(np.array(vectors, np.float32, order="C")), grid)
 
 
+def tabulated(transform: sitk.Transform, grid: Grid) -> Volume:
+    """The [3, z, y, x] field of T(x) − x in LPS mm, on a grid that has no shear."""
+    geometry = (part.ravel().tolist() for part in (grid.size, grid.matrix[:3, 3], grid.spacing, grid.direction))
+    return field_from_image(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
+
+
 def _from_memory(given: object) -> Volume | sitk.Transform:
     if isinstance(given, SpatialImage):
         return _nifti_field(in_memory.as_nifti(given))

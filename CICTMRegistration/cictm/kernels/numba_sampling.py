@@ -1,4 +1,4 @@
-"""Numba forms of `primitives.sample`, trilinear interpolation, and of `primitives.invert_fixed_point`."""
+"""Numba forms of `primitives.sample`, trilinear interpolation, and of `primitives.invert_field`."""
 
 import numpy as np
 
@@ -131,9 +131,7 @@ def _newton_step(miss: Vector, du: Vector, dv: Vector, dw: Vector, push: np.floa
 
 
 @kernel
-def invert_fixed_point(
-    start: int, stop: int, out: Array, field: Array, matrix: Array, push: np.float32, gain: Array
-) -> None:
+def invert_field(start: int, stop: int, out: Array, field: Array, matrix: Array, push: np.float32, gain: Array) -> None:
     _, nz, ny, nx = field.shape
     width = out.shape[3]
     flat, steps, size = field.ravel(), _strides(nz, ny, nx), np.uint64(nz * ny * nx)

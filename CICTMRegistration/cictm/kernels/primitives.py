@@ -70,14 +70,14 @@ def sample(
     return _run(numba_sampling.sample, torch_forms.sample, out, source, matrix, field, push, extend, spans)
 
 
-def invert_fixed_point(out: Tensor, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
+def invert_field(out: Tensor, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
     """Solve d = field(matrix·p + push·d) at each index p of `out`, and store gain·d (`gain` is 3×3).
 
     This inverts y ↦ y − push·field(y), where `push` turns the field's units into its voxels. `matrix` is as
     in `sample`, and the field's outer voxels go on for ever. The solution is unique below a strain of 1.
     The numba form finds it by Newton's method, and the torch form by damped fixed-point iteration.
     """
-    return _run(numba_sampling.invert_fixed_point, torch_forms.invert_fixed_point, out, field, matrix, push, gain)
+    return _run(numba_sampling.invert_field, torch_forms.invert_field, out, field, matrix, push, gain)
 
 
 def elastic_force(out: Tensor, field: Tensor, spacing: float, onset: float, full: float, bulk: float) -> Tensor:

@@ -59,7 +59,7 @@ def sample(
     return torch.where((along >= 0) & (along < spans[1, ..., None]), values, 0.0)
 
 
-def invert_fixed_point(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
+def invert_field(shape: Shape, field: Tensor, matrix: np.ndarray, push: float, gain: np.ndarray) -> Tensor:
     positions = _positions(shape, matrix, field.device)
     found = torch.zeros_like(positions)
     for _ in range(50):  # a fixed count never waits for the device; damping settles rotation and compression

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 import cictm
 from cictm.errors import InputError
 from cictm.geometry.affines import affine, apply_affine, log_volume
-from cictm.geometry.grid import Grid, fold_test_lattice
+from cictm.geometry.grid import Grid
 from cictm.geometry.transform import Transform
 from cictm.geometry.volume import Volume
 from cictm.io import itk, output_dir
@@ -19,7 +19,7 @@ from cictm.io.image_writing import write_image
 from cictm.io.images import Source, path_of
 from cictm.io.limits import FARTHEST_MM
 from cictm.io.paths import as_path
-from cictm.io.transforms import TransformOrField, field_from_image, read_transform
+from cictm.io.transforms import TransformOrField, read_transform, tabulated
 from cictm.preprocessing.scan import Scan
 from cictm.qc import metrics, schema
 from cictm.qc.deformation import DeformationQC
@@ -91,7 +91,7 @@ def inspect(
         fixed_scan = Scan.read(fixed, "fixed", fixed_mask)
         moving_scan = None if moving is None else Scan.read(moving, "moving")
         grid = fixed_scan.image.grid.without_shear()
-        vectors = mapping if isinstance(mapping, Volume) else _sampled(mapping, grid)
+        vectors = mapping if isinstance(mapping, Volume) else tabulated(mapping, grid.fold_test_grid())
         qc = _deformation_qc(vectors, fixed_scan, moving_scan)
         report: schema.InspectionReport = {
             "format": FORMAT,
@@ -113,13 +113,6 @@ def inspect(
                     write_image(*image, file, f"{name}.nii.gz")
             output_dir.stage(staging, {REPORT: output_dir.as_json(report)})
     return Inspected(report, maps)
-
-
-def _sampled(transform: sitk.Transform, scan: Grid) -> Volume:
-    """The field of T(x) − x in LPS mm, over a scan's grid that has no shear."""
-    grid = Grid(*fold_test_lattice(scan.shape, scan.matrix))
-    geometry = (part.ravel().tolist() for part in (grid.size, grid.matrix[:3, 3], grid.spacing, grid.direction))
-    return field_from_image(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry))
 
 
 def _coverage(qc: DeformationQC) -> float:

@@ -15,9 +15,9 @@ import SimpleITK as sitk
 import torch
 
 from cictm.errors import RunError
-from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.volume import Volume
+from cictm.io.transforms import tabulated
 from cictm.networks.inference import FieldNetwork, Prediction, predict
 from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
 from cictm.pipeline.policy import Policy
@@ -86,7 +86,9 @@ def ants_syn(folder: Path, case: Case) -> Prediction:
         linear = sitk.ReadTransform(Path(scratch) / "syn0GenericAffine.mat")
         files = (Path(scratch) / name for name in ("syn1Warp.nii.gz", "syn1InverseWarp.nii.gz"))
         warp, inverse = (sitk.DisplacementFieldTransform(sitk.ReadImage(f, sitk.sitkVectorFloat64)) for f in files)
-    return Prediction(_tabulated([linear, warp], grid), _tabulated([inverse, linear.GetInverse()], grid))
+    forward = sitk.CompositeTransform([linear, warp])
+    backward = sitk.CompositeTransform([inverse, linear.GetInverse()])
+    return Prediction(tabulated(forward, grid), tabulated(backward, grid))
 
 
 @contextmanager
@@ -97,10 +99,3 @@ def _inside(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.chdir(before)
-
-
-def _tabulated(transforms: list[sitk.Transform], grid: Grid) -> Volume:
-    """The displacement (LPS mm) on a grid of ITK transforms that are applied from last to first."""
-    geometry = grid.size.tolist(), grid.matrix[:3, 3], grid.spacing, grid.direction.ravel()
-    field = sitk.TransformToDisplacementField(sitk.CompositeTransform(transforms), sitk.sitkVectorFloat32, *geometry)
-    return Volume(torch.from_numpy(sitk.GetArrayFromImage(field)).movedim(-1, 0).contiguous(), grid)

@@ -38,7 +38,7 @@ def every_primitive(seed, cells=None):
         "sample in spans": primitives.sample(
             torch.empty(1, *shape), a, matrix, coarse, linear, extend=True, spans=spans
         ),
-        "invert_fixed_point": primitives.invert_fixed_point(torch.empty(3, *shape), field, matrix, -0.8, linear),
+        "invert_field": primitives.invert_field(torch.empty(3, *shape), field, matrix, -0.8, linear),
         "blur": primitives.blur(torch.empty(3, *shape), field, taps),
         "cell_moments": moments,
         "lncc_terms": terms,
@@ -58,7 +58,7 @@ def test_numba_and_torch_forms_agree(seed, torch_forms):
     by_numba = every_primitive(seed)
     torch_forms()
     for name, expected in every_primitive(seed).items():
-        tolerance = 1e-2 if name == "invert_fixed_point" else 2e-4 * expected.abs().max()
+        tolerance = 1e-2 if name == "invert_field" else 2e-4 * expected.abs().max()
         assert (by_numba[name] - expected).abs().max() <= tolerance, name
 
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import cictm
 import synthetic
 from cictm.__main__ import app
-from cictm.geometry.grid import fold_test_lattice
+from cictm.geometry.grid import Grid
 from cictm.io import itk
 from cictm.io.label_maps import read_layers
 from cictm.io.transforms import read_transform
@@ -108,12 +108,12 @@ def test_a_fuzzed_file_is_read_or_refused(tmp_path, name):
 
 
 def test_thick_voxels_are_divided_and_very_many_are_thinned_out():
-    shape, matrix = fold_test_lattice((30, 200, 100), np.diag([-0.9, 1.2, 5, 1]))
-    assert shape == (117, 200, 100)
-    assert np.diag(matrix).tolist() == [-0.9, 1.2, 1.25, 1]
-    shape, matrix = fold_test_lattice((175, 1024, 1024), np.diag([0.25, 0.25, 1, 1]))
-    assert shape == (175, 512, 256)
-    assert np.diag(matrix).tolist() == [1, 0.5, 1, 1]
+    grid = Grid((30, 200, 100), np.diag([-0.9, 1.2, 5, 1])).fold_test_grid()
+    assert grid.shape == (117, 200, 100)
+    assert np.diag(grid.matrix).tolist() == [-0.9, 1.2, 1.25, 1]
+    grid = Grid((175, 1024, 1024), np.diag([0.25, 0.25, 1, 1])).fold_test_grid()
+    assert grid.shape == (175, 512, 256)
+    assert np.diag(grid.matrix).tolist() == [1, 0.5, 1, 1]
 
 
 def test_the_volume_change_of_a_composite_is_that_of_itks_own_points(tmp_path):

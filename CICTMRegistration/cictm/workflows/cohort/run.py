@@ -84,9 +84,7 @@ def cohort(
     folder = as_path(output).absolute()
     options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads, initial))
     table = ScanList.read(scans, moving_mask, moving_exclude)
-    if (fixed_file := absolute_path(fixed)) is None:
-        raise InputError("The fixed scan of a study must be a file, or mni152.")
-    source = ScanSource(fixed_file, "fixed", absolute_path(fixed_mask), absolute_path(fixed_exclude))
+    source = ScanSource(absolute_path(fixed) or fixed, "fixed", absolute_path(fixed_mask), absolute_path(fixed_exclude))
     table.check_output(folder, (RECORD, RESULTS, *_FILES), (fixed, fixed_mask, fixed_exclude, options.weights, initial))
     entries = store.by_subfolder(table.entries)
     stamps = {key: file_stat_digest(entry) for key, entry in entries.items()}

@@ -266,6 +266,13 @@ def test_what_is_refused_changes_nothing(study, rerun, options, cause):
     assert files(study) == before
 
 
+@pytest.mark.parametrize("option", ["fixed_mask", "moving_exclude", "initial"])
+def test_what_is_only_in_memory_is_refused_and_not_dropped(study, option):
+    given = sitk.Euler3DTransform() if option == "initial" else sitk.ReadImage("f.nii") > 0
+    with pytest.raises(InputError, match="must be files"):
+        cictm.cohort("scans.csv", "f.nii", "new", **{option: given})
+
+
 def test_somebody_elses_summary_and_a_disk_that_is_too_small_are_refused(study, monkeypatch):
     (study / "summary.csv").write_text("mine")
     with pytest.raises(InputError, match=r"overwrite .*summary\.csv"):
