@@ -51,7 +51,7 @@ def absolute_path(given: object) -> Path | None:
     path = path_of(given)
     if path is None and given is not None:
         raise InputError(
-            "A study's scans, masks and transforms must be files, which its workers read; save them first."
+            "A study's scans, masks and transforms must be files, for its workers; save them first."
         )
     return path and path.absolute()
 

@@ -62,6 +62,7 @@ def test_the_workers_fit_the_memory_of_the_cards(monkeypatch, gigabytes, count):
 def workers_in_this_process():
     """Its address. They see what a test has patched. The second is named as a cluster's own scripts name them."""
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    options["memory_limit"] = 0  # or they would pause for ever on what earlier tests left in this process
     with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **options) as cluster:
         cluster.worker_spec.update({0: cluster.new_spec, "SLURMCluster-1": cluster.new_spec})
         cluster.scale(2)
