@@ -119,7 +119,7 @@ def test_fine_tuning_starts_from_the_given_weights_and_their_sizes(a_cohort, a_r
 
 @pytest.mark.parametrize(
     ("term", "what"),
-    [(lambda way: way.there.sum() / 0, "loss"), (lambda way: (0 * way.there).sum().sqrt(), "gradient")],
+    [(lambda pair: pair.field.sum() / 0, "loss"), (lambda pair: (0 * pair.field).sum().sqrt(), "gradient")],
 )
 def test_what_is_not_finite_stops_training_and_harms_nothing(a_cohort, tiny, tmp_path, monkeypatch, term, what):
     monkeypatch.setitem(losses.TERMS, "smoothness", term)

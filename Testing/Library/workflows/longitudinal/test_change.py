@@ -241,7 +241,7 @@ def test_another_person_or_no_brain_fails_and_gives_no_figure(scans, other, tmp_
     assert report["verdict"] == "fail"
     assert report[PERCENT] is None
     assert report["regions"] == []
-    assert ("two people" if other == "person" else "after scan is not") in run.stdout
+    assert ("two people" if other == "person" else "after scan was not recognised as a brain") in run.stdout
     assert "%" not in run.stdout
     assert not array(sitk.ReadImage(tmp_path / "log_jacobian.nii.gz")).any()
 
