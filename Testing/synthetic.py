@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 from cictm import resources
 
 BRAIN_CENTRE = np.array([0.0, 20.0, 8.0])  # LPS mm
+MASS_CENTRE = np.array([30.0, -22.0, 22.0])  # in the left frontal lobe
+MASS_RADIUS = 21
 
 
 @cache
@@ -64,6 +66,20 @@ def field_transform(displace):
 def waves(points):
     """A smooth displacement of up to 3 mm along each axis."""
     return 3 * np.sin(points[..., [1, 2, 0]] / 14 + [0, 1, 2])
+
+
+def with_mass(grid):
+    """A real brain with a mass that has a dark core, and has pushed the tissue aside."""
+
+    def inwards(points):
+        return -0.3 * (points - MASS_CENTRE) * np.exp(-((distances(points, MASS_CENTRE)[..., None] / 30) ** 2))
+
+    head = sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32)
+    brain = sitk.Mask(head, sitk.Resample(template() > 0, head))
+    values = sitk.GetArrayFromImage(moved(field_transform(inwards), grid, brain))
+    radii = distances(world_points(grid), MASS_CENTRE)
+    mass = np.interp(radii, (8, 14), (40, 70)) + np.random.default_rng(0).normal(0, 3, radii.shape)
+    return like(np.float32(np.where((radii < MASS_RADIUS) & (values > 0), mass, values)), grid)
 
 
 def brain_points(count=400, seed=0):

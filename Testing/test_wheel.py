@@ -32,5 +32,5 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
     assert (demo.returncode, demo.stderr) == (0, "")
     assert Path(demo.stdout.splitlines()[0]).is_relative_to(tmp_path.resolve())
     report = json.loads((tmp_path / "cictm-demo" / "report.json").read_text())
-    assert (report["verdict"], report["moving"]["mask"]) == ("pass", "deepbet")
+    assert (report["verdict"], report["moving"]["mask"]) == ("pass", "network")
     assert report["quality"]["correlation"] > report["quality"]["correlation_linear"] + 0.1

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from cictm.io.transforms import TransformSource
 
 Method = Literal["refined", "network", "affine", "rigid"]
+Pair = Literal["auto", "people", "sequences", "visits"]
+Lesions = Literal["auto", "none"]
 Device = Literal["auto", "cpu", "cuda"]
 DEFORMABLE = ("refined", "network")  # the methods
 SMOOTHNESS_RANGE = (0.25, 10.0)
@@ -55,10 +57,12 @@ class RegistrationOptions:
     device: Device = "auto"
     threads: int | None = None
     initial: "TransformSource | None" = None
+    pair: Pair = "auto"
+    lesions: Lesions = "auto"
 
     def __post_init__(self) -> None:
-        for name, given, allowed in (("method", self.method, Method), ("device", self.device, Device)):
-            if given not in get_args(allowed):
+        for name, allowed in {"method": Method, "device": Device, "pair": Pair, "lesions": Lesions}.items():
+            if (given := getattr(self, name)) not in get_args(allowed):
                 raise InputError(f"The {name} must be one of {', '.join(get_args(allowed))}, not {given!r}.")
         low, high = SMOOTHNESS_RANGE
         if not (isinstance(self.smoothness, Real) and low <= self.smoothness <= high):

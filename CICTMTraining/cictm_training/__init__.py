@@ -12,13 +12,19 @@ from typing import TYPE_CHECKING, Any
 from cictm.runtime import extras
 
 if TYPE_CHECKING:
+    from cictm_training.anatomy.trainer import train_anatomy
     from cictm_training.data.prepare import prepare
     from cictm_training.evaluation.evaluate import evaluate
     from cictm_training.training.trainer import train
 
-__all__ = ["evaluate", "prepare", "train"]
+__all__ = ["evaluate", "prepare", "train", "train_anatomy"]
 
-_HOMES = {"prepare": "data.prepare", "train": "training.trainer", "evaluate": "evaluation.evaluate"}
+_HOMES = {
+    "prepare": "data.prepare",
+    "train": "training.trainer",
+    "train_anatomy": "anatomy.trainer",
+    "evaluate": "evaluation.evaluate",
+}
 
 
 def __getattr__(name: str) -> Any:

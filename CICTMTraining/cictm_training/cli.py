@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 import cictm_training
-from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads
+from cictm.cli.options import ADVANCED, DeviceOption, Folder, Scans, Threads, advanced
 from cictm.cli.terminal import RESUMABLE, count_lines, running_a_command
+from cictm.errors import InputError
 from cictm.runtime import extras
 from cictm.runtime.log import logging_to, suppress_stderr
 
@@ -46,14 +47,19 @@ def prepare(scans: Scans, output: Folder, threads: Threads = None) -> None:
 
 
 def train(
-    data: Data,
+    data: Annotated[
+        Path,
+        typer.Option(
+            metavar="FOLDER", help="The folder that cictm prepare wrote; for anatomy, a table of labelled scans."
+        ),
+    ],
     output: Folder,
     config: Annotated[
         str | None,
         typer.Option(
             metavar="NAME|FILE",
             help="cpu, cpu-finish, gpu, paper, a baseline (voxelmorph, icnet, each also with -cpu) or a YAML file. "
-            "If left out: cpu or gpu, to suit the device.",
+            "If left out: cpu or gpu, to suit the device. anatomy trains the network for regions, masks and lesions.",
         ),
     ] = None,
     start: Annotated[
@@ -69,6 +75,18 @@ def train(
     nodes: Annotated[
         int, typer.Option(metavar="N", help="Machines in a cluster job.", min=1, rich_help_panel=ADVANCED)
     ] = 1,
+    patients: Annotated[
+        Path | None,
+        advanced(
+            "For anatomy: a table of each subject's T1 with its lesion under exclude, then other contrasts.", "TABLE"
+        ),
+    ] = None,
+    validation_patients: Annotated[
+        Path | None, advanced("The same, for patients who are only scored.", "TABLE")
+    ] = None,
+    label_names: Annotated[
+        Path | None, advanced("For anatomy: a table with the columns label and name.", "TABLE")
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Train the network on a prepared cohort, and write weights.safetensors for cictm register --weights.
@@ -77,6 +95,14 @@ def train(
     last checkpoint when you give the same command again. Watch it with: tensorboard --logdir FOLDER
     """
     with _session(reads_headers=False):
+        for_anatomy = {"patients": patients, "validation_patients": validation_patients, "label_names": label_names}
+        if config == "anatomy":
+            if max_minutes or device == "cuda" or processes * nodes > 1:
+                raise InputError("The anatomy network trains in one process on the CPU, for --max-steps.")
+            cictm_training.train_anatomy(data, output, max_steps=max_steps, start=start, threads=threads, **for_anatomy)
+            return
+        if any(for_anatomy.values()):
+            raise InputError("Patients and label names are only for --config anatomy.")
         cictm_training.train(
             data,
             output,

@@ -4,12 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import measuring
+
 HERE = Path(__file__).parent
 RUNS = (
     ("against_greedy.py", "--all-methods"),
     ("against_greedy.py", "--pairs", "other_pairs.tsv"),
+    ("against_greedy.py", "--pairs", str(measuring.BENCH / "dkt_pairs.tsv")),
     ("roughness.py",),
     ("rescan.py",),
+    ("patients.py", "--peers"),
     ("waits.py",),
     ("panel.py",),
     ("cohort.py",),

@@ -237,7 +237,7 @@ def broken(first="1000", second="1009", third="omega3"):
         ("drowned in noise", spoiling.with_noise(scan, 1.0), {}),
         ("blurred by 6 mm", sitk.Mask(sitk.SmoothingRecursiveGaussian(scan, 6), scan != 0), {}),
         ("half of the brain is black", like(values * half, scan), {}),
-        ("an unmasked 60 mm mass", spoiling.with_lesion(scan, deepest_white_matter(labels), 30), {}),
+        ("a 60 mm mass", spoiling.with_lesion(scan, deepest_white_matter(labels), 30), {}),
         ("a mask of half the brain", scan, {"moving_mask": like(half, scan)}),
         (
             "a mask 25 mm off",

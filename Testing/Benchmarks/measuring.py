@@ -45,10 +45,13 @@ def at_size(name, mm, kind="t1"):
 
 
 def read_pairs(path):
-    return [(row["fixed"], row["moving"]) for row in csv.DictReader(path.read_text().splitlines(), delimiter="\t")]
+    folder = "../dkt/" if path.name == "dkt_pairs.tsv" else ""
+    rows = csv.DictReader(path.read_text().splitlines(), delimiter="\t")
+    return [(folder + row["fixed"], folder + row["moving"]) for row in rows]
 
 
 def oasis(pair, kind):
+    """The files of a pair of OASIS numbers. "../dkt/1000" names that person's scan of the other protocol."""
     return [DATA / "oasis" / f"{number}_{kind}.nii.gz" for number in pair]
 
 

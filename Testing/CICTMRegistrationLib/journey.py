@@ -236,7 +236,7 @@ def test_a_folded_field_from_a_file_is_found_drawn_and_jumped_to(desktop, module
 def test_the_self_test_passes_and_a_corrected_outline_is_used(desktop, module, register, latest, tmp_path):
     module.source.CICTMRegistrationTest().runTest()
     first = latest()
-    assert first.report["moving"]["mask"] == "deepbet"
+    assert first.report["moving"]["mask"] == "network"
     assert not module["difference"].isVisible()
 
     module.click("outlines")

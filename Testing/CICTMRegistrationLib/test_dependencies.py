@@ -29,7 +29,6 @@ BUNDLED = {
 }
 AVAILABLE = {
     "torch": "2.13.0+cpu",
-    "deepbet": "1.0.2",
     "isal": "1.9.1",
     "jinja2": "3.1.6",
     "nibabel": "5.5.0",

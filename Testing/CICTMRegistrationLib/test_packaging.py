@@ -76,6 +76,6 @@ def test_the_whole_journey_from_the_unpacked_archive_alone(archives, tmp_path):
     for name in ("conftest.py", "journey.py"):
         shutil.copy(Path(__file__).with_name(name), tests)
     path = os.pathsep.join(map(str, [installed, tests, *site.getsitepackages()]))
-    environment = os.environ | {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = os.environ | {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-S", "-m", "pytest", "journey.py", "--tb=short", f"--basetemp={tmp_path / 'inner'}"]
     assert "skipped" not in succeeds(*command, cwd=tests, env=environment)

@@ -104,7 +104,7 @@ def test_a_name_that_looks_like_html_is_shown_as_it_is(module, result):
 
 
 def test_a_result_says_how_it_was_made(module, pair, script, register):
-    script(settings={"method": "rigid"}, moving={"mask": "given", "excluded_ml": 12.5}, fixed={"mask": "deepbet"})
+    script(settings={"method": "rigid"}, moving={"mask": "given", "excluded_ml": 12.5}, fixed={"mask": "network"})
     register()
     assert module.text("pair").endswith(
         "Method: rigid. With your moving brain mask. 12.5 mL left out of the moving brain."
@@ -154,7 +154,7 @@ def test_advanced_choices_reach_the_worker_and_survive_saving(module, pair, scri
     script()
     register()
     options = {"method": "network", "smoothness": 2.5, "device": "cpu", "weights": "mine é.safetensors"}
-    assert given()["options"] == options | {"initial": np.eye(4).tolist()}
+    assert given()["options"] == options | {"initial": np.eye(4).tolist(), "pair": "auto", "lesions": "auto"}
     assert given()["images"].keys() == {"fixed", "moving", "fixed_exclude", "moving_mask"}
     module.click("reset")
     assert module["advanced"].text() == "Advanced"

@@ -4,6 +4,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import slicer
 from slicer.i18n import tr as _
 
 from cictm.options import METHODS_OF_CHANGE
@@ -28,6 +29,8 @@ class Choices(NamedTuple):
     initial: Any = None
     checked: Any = None
     method: str = "refined"
+    pairType: str = "auto"
+    lesions: str = "auto"
     smoothness: float = 1.0
     device: str = "auto"
     weights: str = ""
@@ -111,6 +114,14 @@ def scansOf(choices: Choices, below: Any = None) -> dict[str, Image]:
 def studyTemplatesOf(choices: Choices) -> list[str]:
     """The roles of the chosen scans that are a study's template."""
     return [role for role in ROLES if Spaces.isStudyTemplate(getattr(choices, role))]
+
+
+def areOfOnePatient(choices: Choices) -> bool:
+    """Whether the Data module files both scans under the same patient."""
+    hierarchy = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSubjectHierarchyNode")
+    items = [hierarchy and hierarchy.GetItemByDataNode(getattr(choices, role)) for role in ROLES]
+    first, second = (item and hierarchy.GetItemAncestorAtLevel(item, "Patient") for item in items)
+    return bool(first) and first == second
 
 
 def masksOf(choices: Choices, scans: dict[str, Image]) -> Steps[dict[str, Image]]:

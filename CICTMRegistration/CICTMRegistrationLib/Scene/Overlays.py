@@ -93,6 +93,11 @@ def addMask(image: Image, name: str) -> Any:
     return _addLabels(image, name, "CICTM mask colour", {"Marked": (0.2, 0.8, 0.4)})
 
 
+def addExcluded(image: Image, name: str) -> Any:
+    """What was left out of the matching, as a yellow label map."""
+    return _addLabels(image, name, "CICTM left-out colour", {"Left out": (1.0, 0.85, 0.0)})
+
+
 def addGrid(residual: Image) -> Any:
     """A transform node, hidden at first, that draws the warp after the affine as a bent grid."""
     node = addTransform(None, residual, _("CICTM grid (for display only)"))

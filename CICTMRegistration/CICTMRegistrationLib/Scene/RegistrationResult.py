@@ -89,10 +89,12 @@ class RegistrationResult(Result[RegistrationReport]):
             "grid": Overlays.addGrid,
             "fixed_mask": lambda image: Overlays.addMask(image, _("CICTM fixed brain mask")),
             "moving_mask": lambda image: Overlays.addMask(image, _("CICTM moving brain mask")),
+            "fixed_excluded": lambda image: Overlays.addExcluded(image, _("CICTM left out of fixed")),
+            "moving_excluded": lambda image: Overlays.addExcluded(image, _("CICTM left out of moving")),
         }
         for role, make in makers.items():
             if role in images:
-                self.add(make(images.pop(role)), role, on="moving" if role == "moving_mask" else "fixed")
+                self.add(make(images.pop(role)), role, on="moving" if role.startswith("moving_") else "fixed")
 
     @property
     def isRegistration(self) -> bool:

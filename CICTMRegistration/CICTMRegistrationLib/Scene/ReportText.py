@@ -40,6 +40,8 @@ def howMade(report: Mapping[str, Any]) -> list[str]:
         sentences.append(_("Smoothness: {value}.").format(value=f"{settings['smoothness']:g}"))
     if settings.get("weights", "bundled") != "bundled":
         sentences.append(_("Not with the bundled weights."))
+    if settings.get("lesions") == "none" and report.get("pair") == "people":
+        sentences.append(_("Without looking for lesions."))
     if settings.get("initial"):
         sentences.append(_("With your starting transform."))
     for role, visit, ownMask, leftOut in (

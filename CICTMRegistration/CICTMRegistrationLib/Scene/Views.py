@@ -140,7 +140,8 @@ def _outlines(result: RegistrationResult) -> None:
     _clear()
     Layouts.enter(Layouts.TWO_SCANS)
     for role, display in outlines.items():
-        views = [_fill(role + plane, result.shown(role), None, 0) for plane in Layouts.PLANES]
+        excluded = result.node(f"{role}_excluded")
+        views = [_fill(role + plane, result.shown(role), None, 0, label=excluded) for plane in Layouts.PLANES]
         display.RemoveAllViewNodeIDs()
         for view in views:
             display.AddViewNodeID(view.GetSliceNode().GetID())
@@ -148,12 +149,13 @@ def _outlines(result: RegistrationResult) -> None:
     Layouts.refreshLegends()
 
 
-def _fill(name: str, background: Any, overlay: Any, opacity: float) -> Any:
+def _fill(name: str, background: Any, overlay: Any, opacity: float, label: Any = None) -> Any:
     view = Layouts.view(name)
     layers = view.GetSliceCompositeNode()
     layers.SetBackgroundVolumeID(background.GetID())
     layers.SetForegroundVolumeID(overlay and overlay.GetID())
-    layers.SetLabelVolumeID(None)
+    layers.SetLabelVolumeID(label and label.GetID())
+    view.GetSliceNode().SetUseLabelOutline(label is not None)
     layers.SetForegroundOpacity(opacity)
     view.FitSliceToBackground()
     return view

@@ -65,6 +65,16 @@ def _controls() -> dict[str, Controls.Choice]:
         "rigid": _("Move and turn (rigid)"),
     }
     aboutMethod = _("For two scans of one person choose rigid: reshaping can hide the change that you are looking for.")
+    pairs = {
+        "auto": _("Tell from the anatomy"),
+        "people": _("People: two, or one and a template"),
+        "sequences": _("Sequences of one patient (rigid)"),
+        "visits": _("Visits of one patient (stiff warp)"),
+    }
+    lesions = {"auto": _("Find them, and leave them out"), "none": _("None: match everything")}
+    aboutLesions = _(
+        "Tumours, cavities and large infarcts, between people. Your own region to leave out replaces them."
+    )
     devices = {"auto": _("Automatic"), "cpu": _("CPU"), "cuda": _("NVIDIA GPU")}
     smoothness = Controls.named(qt.QDoubleSpinBox(), "smoothness", _("Larger values reshape more gently."))
     smoothness.minimum, smoothness.maximum = SMOOTHNESS_RANGE
@@ -77,6 +87,8 @@ def _controls() -> dict[str, Controls.Choice]:
     aboutStart = _("A rigid or affine transform that would put the moving scan roughly on the fixed one.")
     return {
         _("Method:"): Controls.menuChoice("method", aboutMethod, methods),
+        _("Pair:"): Controls.menuChoice("pairType", _("What the two scans are to each other."), pairs),
+        _("Lesions:"): Controls.menuChoice("lesions", aboutLesions, lesions),
         _("Smoothness:"): Controls.propertyChoice(smoothness, "value", "valueChanged(double)"),
         _("Device:"): Controls.menuChoice("device", _("Automatic takes an NVIDIA GPU if one works."), devices),
         _("Moving brain mask:"): Controls.nodeChoice("movingMask", aboutMask, _MASKS),

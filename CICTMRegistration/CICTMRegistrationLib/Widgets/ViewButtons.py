@@ -73,7 +73,7 @@ class ViewButtons:
             button.checked = view == shown
         self._fading.visible = shown in _FADING
         self._correcting.visible = shown == "outlines"
-        self._intraSubject.visible = bool(result.report.get("extra_images"))
+        self._intraSubject.visible = "difference" in result.report.get("extra_images", ())
         Controls.say(self._below, _("Fixed") if shown in ("fade", "rigid") else _("Scan"))
         Controls.say(self._above, {"fade": _("Warped"), "rigid": _("Moving")}.get(shown or "", _("Map")))
         Controls.say(self.meaning, meanings.get(shown or "", ""))
@@ -147,7 +147,10 @@ def _views() -> dict[str, tuple[str, str]]:
         "folds": (_("Folds"), _("Red marks where the warp folds over itself, if it does anywhere.")),
         "outlines": (
             _("Brain outlines"),
-            _("Only what lies inside the green outlines was matched. They should hold the whole brain, and no skull."),
+            _(
+                "Only what lies inside the green outlines was matched. They should hold the whole brain, and no skull. "
+                "Anything outlined in yellow was left out."
+            ),
         ),
         "side_by_side": (
             _("Side by side"),

@@ -75,7 +75,6 @@ def _install(needed: dict[str, Requirement], announce: Callable[[str], None]) ->
         raise UserError(_("Nothing was installed. CICTM cannot work without its packages, and will ask again."))
     announce(_("Installing Python packages. This takes several minutes, in which Slicer may not respond…"))
     try:
-        # torch goes first, or pip would fetch a build for deepbet without regard to the graphics card.
         if torch := needed.pop("torch", None):
             _installTorch(torch)
         if needed:

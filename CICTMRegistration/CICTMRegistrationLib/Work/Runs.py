@@ -51,7 +51,10 @@ def _pairJob(kind: str, choices: Choices) -> dict[str, Any]:
     options["weights"] = choices.weights.strip() or None
     if choices.initial is not None:
         options["initial"] = Inputs.startingMatrix(choices).tolist()
-    return {"kind": kind, "options": options, "averages": Inputs.studyTemplatesOf(choices)}
+    if kind == "register":
+        options |= {"pair": choices.pairType, "lesions": choices.lesions}
+    evidence = {"averages": Inputs.studyTemplatesOf(choices), "one_patient": Inputs.areOfOnePatient(choices)}
+    return {"kind": kind, "options": options, **evidence}
 
 
 def _run(worker: Worker, job: dict[str, Any], choices: Choices, scans: dict[str, Image]) -> Steps[tuple[dict, dict]]:

@@ -5,6 +5,7 @@ which is indexed [k, j, i], with a last axis of RAS mm in a field. An answer nam
 An `affine` or `initial` is a 4×4 matrix from fixed to moving points, in RAS mm. The images forward and inverse are
 the residuals, which come before the affine or its inverse; a linear result has none. A job's `averages`, if it
 has any, name the scans that are a study's template. An export's `xform_codes` name the scans' spaces, by role.
+`one_patient` says that the scene files both scans under one patient.
 """
 
 import gc
@@ -26,6 +27,7 @@ from cictm.geometry.grid import AVERAGE, SCANNER, Grid, XformCodes
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
 from cictm.io import itk
+from cictm.io.in_memory import PATIENT_ID
 from cictm.qc.deformation import DeformationQC
 from cictm.runtime import devices, threads
 from cictm.workflows.inspect import inspect_field
@@ -102,9 +104,10 @@ def _register(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     report = result.report
     outputs = cast(RegistrationOutputs, result.outputs)
     send(stage="Making the maps", done=0.85, device=_device(report["device"], report["device_note"]))
-    makers: Makers = {name: partial(outputs.image, name) for name in ("warped", "fixed_mask", "moving_mask")}
-    if report["extra_images"]:
-        makers |= {"rigid": partial(outputs.image, "rigid"), "difference": lambda: _difference(outputs)}
+    names = ("warped", "fixed_mask", "moving_mask", *report["extra_images"])
+    makers: Makers = {name: partial(outputs.image, name) for name in names}
+    if "difference" in makers:
+        makers["difference"] = partial(_difference, outputs)
     if report["reshaped"]:
         forward, inverse = outputs.transforms
         makers |= {"forward": lambda: forward.residual, "inverse": lambda: inverse.residual}
@@ -146,7 +149,7 @@ def _export(job: Job, folder: Path, send: Send) -> dict[str, Any]:
     options = job["options"]
     images = {}
     for name in job["images"]:
-        codes = options["xform_codes"].get("moving" if name in ("inverse", "moving_mask") else "fixed", SCANNER)
+        codes = options["xform_codes"].get("moving" if name.startswith(("inverse", "moving_")) else "fixed", SCANNER)
         volume = _read_volume(job, folder, name)
         images[name] = Volume(volume.data, replace(volume.grid, codes=XformCodes(*codes)))
     affine = _flipped(options["affine"])
@@ -182,7 +185,7 @@ def _answer(folder: Path, qc: DeformationQC, makers: Makers, report: object) -> 
 
     def write(name: str) -> list[list[float]]:
         volume = makers[name]()
-        np.save(folder / f"{name}.npy", _for_the_scene(volume, is_label=name.endswith(("mask", "folds"))))
+        np.save(folder / f"{name}.npy", _for_the_scene(volume, is_label=name.endswith(("mask", "excluded", "folds"))))
         return (RAS_TO_LPS @ volume.grid.matrix).tolist()
 
     residual = qc.forward.residual
@@ -224,6 +227,8 @@ def _read_scan(job: Job, folder: Path, name: str) -> sitk.Image:
     image = itk.to_image(*_read(job, folder, name))
     if name in job.get("averages", ()):
         image.SetMetaData("intent_name", AVERAGE)
+    if job.get("one_patient"):
+        image.SetMetaData(PATIENT_ID, "the same")
     return image
 
 

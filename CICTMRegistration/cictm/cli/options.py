@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cictm import resources
-from cictm.options import MOST_THREADS, Device, Method
+from cictm.options import MOST_THREADS, Device, Lesions, Method, Pair
 
 ADVANCED = "Advanced (rarely needed)"
 
@@ -24,7 +24,7 @@ def mask_option(role: str, *spellings: str) -> Any:
 
 def exclude_option(role: str, *spellings: str) -> Any:
     """The option for the exclusion mask (cost-function masking) of one scan, such as the fixed one."""
-    words = f"Parts of the {role} scan not to match, such as a lesion: an image that is 0 everywhere else."
+    words = f"Parts of the {role} scan not to match, in place of any lesions found: an image that is 0 elsewhere."
     return advanced(words, "FILE", *spellings)
 
 
@@ -52,6 +52,17 @@ MethodOption = Annotated[
         "**affine** only moves, turns and stretches it. **rigid** only moves and turns it: "
         "choose that to compare two scans of one person."
     ),
+]
+PairOption = Annotated[
+    Pair,
+    typer.Option(
+        help="What the scans are. **auto** tells from their anatomy. **people**: two people, or a person and a "
+        "template. **sequences**: one patient's other contrast or modality, which is only moved and turned. "
+        "**visits**: one patient at two dates, or a distorted EPI scan, which is reshaped gently."
+    ),
+]
+LesionsOption = Annotated[
+    Lesions, advanced("Between people, auto finds tumours, cavities and large infarcts, and does not match them.")
 ]
 Smoothness = Annotated[float, advanced("From 0.25 to 10. Larger values reshape more gently.", "X")]
 Weights = Annotated[str | None, advanced("Another trained network, or none to use no network.", "FILE|none")]

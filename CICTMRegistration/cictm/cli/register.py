@@ -19,6 +19,8 @@ def register(
     moving: Annotated[str, typer.Option(metavar="FILE", help="The scan that is moved and reshaped to match it.")],
     output: options.Output,
     method: options.MethodOption = "refined",
+    pair: options.PairOption = "auto",
+    lesions: options.LesionsOption = "auto",
     smoothness: options.Smoothness = 1.0,
     weights: options.Weights = None,
     device: options.DeviceOption = "auto",
@@ -31,8 +33,8 @@ def register(
 ) -> None:
     """Reshape one brain scan (moving) so that it matches another (fixed).
 
-    Give two 3D T1-weighted scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull.
-    T2 and FLAIR are recognised too. The scans are never changed.
+    Give two 3D scans as NIfTI, NRRD, MHA or MGZ files or as DICOM folders, with or without the skull, in any contrast.
+    One patient's sequences are only moved and turned. The scans are never changed.
 
     The output folder gets the reshaped scan (warped.nii.gz), how far each part moved (displacement.nii.gz), where the
     moving brain is larger or smaller (log_jacobian.nii.gz), and a report that says whether to trust them (report.html).
@@ -44,7 +46,15 @@ def register(
     files = {"fixed": fixed, "fixed_mask": fixed_mask, "fixed_exclude": fixed_exclude, "initial": initial}
     files |= {"moving": moving, "moving_mask": moving_mask, "moving_exclude": moving_exclude}
     _register_and_save(
-        files, output, method=method, smoothness=smoothness, weights=weights, device=device, threads=threads
+        files,
+        output,
+        method=method,
+        pair=pair,
+        lesions=lesions,
+        smoothness=smoothness,
+        weights=weights,
+        device=device,
+        threads=threads,
     )
 
 

@@ -35,6 +35,8 @@ def cohort(
     shard: Annotated[
         str | None, advanced("Do only the I-th of N parts, counting from 1, as one job of an array.", "I/N")
     ] = None,
+    pair: options.PairOption = "auto",
+    lesions: options.LesionsOption = "auto",
     smoothness: options.Smoothness = 1.0,
     weights: options.Weights = None,
     device: options.DeviceOption = "auto",
@@ -66,6 +68,8 @@ def cohort(
             keep=keep,
             shard=shard,
             scheduler=scheduler,
+            pair=pair,
+            lesions=lesions,
             smoothness=smoothness,
             weights=weights,
             device=device,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,14 @@ _FORMATS = "NIfTI, NRRD, MHA, MGZ or DICOM"
 _DAMAGED = f"cannot be read: it is damaged, cut short, or not a {_FORMATS} image"
 
 
+class ReadScan(NamedTuple):
+    """A scan's voxels in LPS mm. `is_average` and `patient` are as in `LazyImage`."""
+
+    volume: Volume
+    is_average: bool
+    patient: str
+
+
 def path_of(source: object) -> Path | None:
     """The file or folder behind a source, if it has one. `mni152` names the bundled template."""
     if not is_path(source):
@@ -43,11 +51,11 @@ def read_image(source: Source, role: str, *, is_mask: bool = False) -> Volume:
     Voxels that are NaN or infinite take the image's lowest value, or 0 in a mask. `role`, such as "fixed scan", names
     the image in errors.
     """
-    return read_scan(source, role, is_mask=is_mask)[0]
+    return read_scan(source, role, is_mask=is_mask).volume
 
 
-def read_scan(source: Source, role: str, *, is_mask: bool = False) -> tuple[Volume, bool]:
-    """One 3D image as `read_image` gives it, and whether its header marks it as a study's template."""
+def read_scan(source: Source, role: str, *, is_mask: bool = False) -> ReadScan:
+    """One 3D image as `read_image` gives it, with what its header says about who it shows."""
     with naming(source, role):
         image = _open(source)
         voxels = filled(image.slices, image.grid.shape, np.dtype(np.float32))
@@ -55,7 +63,7 @@ def read_scan(source: Source, role: str, *, is_mask: bool = False) -> tuple[Volu
             _replace_non_finite(voxels, is_mask)
         if not is_mask and voxels.min() == voxels.max():
             raise InputError("is empty: every voxel has the same value")
-    return Volume.from_array(voxels, image.grid), image.is_average
+    return ReadScan(Volume.from_array(voxels, image.grid), image.is_average, image.patient)
 
 
 def read_voxels(source: Source, role: str) -> tuple[np.ndarray, Grid]:

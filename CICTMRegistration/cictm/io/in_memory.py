@@ -33,6 +33,7 @@ class AntsImage(Protocol):
 
 Image: TypeAlias = sitk.Image | SpatialImage | AntsImage
 
+PATIENT_ID = "0010|0020"  # the key under which ITK keeps that DICOM element
 KINDS = "a SimpleITK, nibabel or ANTs image"
 
 
@@ -117,10 +118,8 @@ def _file_behind(voxels: object) -> Path | None:
 
 def _from_itk(image: sitk.Image) -> LazyImage:
     limits.check_size(image.GetSize(), image.GetNumberOfComponentsPerPixel())
-    # SimpleITK keeps these fields of the NIfTI file that an image was read from.
-    fields = {
-        key: image.GetMetaData(key) for key in ("sform_code", "qform_code", "intent_name") if image.HasMetaDataKey(key)
-    }
+    kept_from_its_file = ("sform_code", "qform_code", "intent_name", PATIENT_ID)
+    fields = {key: image.GetMetaData(key) for key in kept_from_its_file if image.HasMetaDataKey(key)}
     codes = nifti.form_codes(int(fields.get("sform_code", 0)), int(fields.get("qform_code", 0)))
     grid = replace(itk.grid_of(image), codes=codes or SCANNER)
     limits.check_grid(grid)
@@ -131,4 +130,5 @@ def _from_itk(image: sitk.Image) -> LazyImage:
     def slices() -> Iterator[np.ndarray]:
         yield from sitk.GetArrayViewFromImage(image).reshape(grid.shape)  # a view does not keep its image alive
 
-    return LazyImage(grid, view.dtype, slices(), fields.get("intent_name") == AVERAGE)
+    is_average = fields.get("intent_name") == AVERAGE
+    return LazyImage(grid, view.dtype, slices(), is_average, patient=fields.get(PATIENT_ID, "").strip())

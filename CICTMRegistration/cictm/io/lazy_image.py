@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol, TypeAlias, cast
 
@@ -39,12 +39,14 @@ class LazyImage:
     """An image whose voxels are not read yet: `slices` gives, once, a [y, x] array for each z of `grid` (LPS mm).
 
     `dtype` holds all their values. `is_average` says that the header marks the image as a study's template.
+    `patient` is the header's patient ID, if any. It is only compared with another, and must not be shown or stored.
     """
 
     grid: Grid
     dtype: np.dtype
     slices: Iterable[np.ndarray]
     is_average: bool = False
+    patient: str = field(default="", repr=False)
 
 
 class VoxelStorage(Protocol):

@@ -12,7 +12,9 @@ FORMAT = 1
 AFFINE = "affine.tfm"
 FIELDS = ("forward", "inverse")
 IMAGES = (*FIELDS, "warped", "log_jacobian", "displacement", "fixed_mask", "moving_mask")
-EXTRA_IMAGES = ("rigid", "difference")  # of one person's two scans
+INTRA_SUBJECT_IMAGES = ("rigid", "difference")  # of one person's two scans
+EXCLUSION_MASKS = ("fixed_excluded", "moving_excluded")
+EXTRA_IMAGES = (*INTRA_SUBJECT_IMAGES, *EXCLUSION_MASKS)  # that not every result has
 PAGE = "report.html"
 
 

@@ -25,7 +25,7 @@ _STAGE_DESCRIPTIONS = {
     "preprocessing": "Finding and evening out the brains",
     "linear": "Lining up the brains",
     "network": "Running the network",
-    "anatomy": "Recognising brain regions",
+    "anatomy": "Comparing the anatomy",
     "refinement": "Refining the alignment",
     "inverse": "Inverting and testing for folds",
     "measuring": "Measuring the change",

@@ -11,15 +11,16 @@ import torch
 
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines, halfway_from_displacements
-from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
-from cictm.networks.anatomy import anatomy_features
+from cictm.networks.anatomy import Anatomy, predict_anatomy
 from cictm.networks.inference import FieldNetwork, Prediction, predict
 from cictm.networks.weights import Weights, bundled_anatomy, weights_for
 from cictm.options import RegistrationOptions
 from cictm.pipeline.driver import Driver, ScanSource
-from cictm.pipeline.pair_type import PairType, classify_pair, match_contrast
+from cictm.pipeline.lesions import without_lesions
+from cictm.pipeline.pair_type import PairType, classify_pair
 from cictm.pipeline.policy import Policy, choose_policy
+from cictm.pipeline.synthetic_t1 import as_t1, with_anatomy
 from cictm.preprocessing.scan import PreprocessedScan, Scan
 from cictm.registration.deformable import LEVELS, optimise_field
 from cictm.registration.inversion import SolvedPair, fits_in_memory, solve_transform_pair
@@ -29,10 +30,11 @@ from cictm.registration.linear import (
     fit_rigid_intrasubject,
     halfway_bounding_grid,
     mni_affines_agree,
+    refit_pair,
 )
 from cictm.runtime import threads
 
-_FEATURES: WeakKeyDictionary[Pyramid, Volume] = WeakKeyDictionary()  # since a study registers many scans to one
+_ANATOMY = WeakKeyDictionary[PreprocessedScan, Anatomy]()  # since a study registers many scans to one
 
 
 class Alignment(NamedTuple):
@@ -42,6 +44,7 @@ class Alignment(NamedTuple):
     affines: HalfwayAffines
     brains: Sequence[PreprocessedScan]  # fixed and moving, as they were compared
     pair_type: PairType
+    policy: Policy
     rigid: np.ndarray | None  # of an intra-subject pair: 4×4 from fixed to moving points in LPS mm
     weights: Weights | None = None  # if the network ran
     prediction: Prediction | None = None
@@ -52,7 +55,7 @@ class Alignment(NamedTuple):
 
 
 class Deformation(NamedTuple):
-    """What the stages 5 to 7 give. `field` is the halfway field in mm, every 2 mm around both brains."""
+    """What the stages 6 and 7 give. `field` is the halfway field in mm, every 2 mm around both brains."""
 
     field: Volume
     prediction: Prediction | None
@@ -61,7 +64,7 @@ class Deformation(NamedTuple):
 
 def stage_count(options: RegistrationOptions) -> int:
     """How many stages `run_stages` announces at most."""
-    return 3 + sum([options.uses_network, options.uses_features, options.method == "refined", options.deformable])
+    return 4 + sum([options.uses_network, options.method == "refined", options.deformable])
 
 
 def run_stages(fixed: ScanSource | Scan, moving: ScanSource | Scan, driver: Driver) -> tuple[Alignment, list[Volume]]:
@@ -74,7 +77,8 @@ def run_stages(fixed: ScanSource | Scan, moving: ScanSource | Scan, driver: Driv
     with driver.stage("preprocessing"):
         brains = threads.in_parallel(*(scan.preprocess for scan in scans))
     field_grids = [scan.image.grid.field_grid() for scan in scans]
-    alignment = driver.on_device(partial(_run_on_device, brains, field_grids, initial, weights, driver))
+    has_common_id = bool(scans[0].patient) and scans[0].patient == scans[1].patient
+    alignment = driver.on_device(partial(_run_on_device, brains, field_grids, initial, has_common_id, weights, driver))
     return alignment, [scan.image for scan in scans]
 
 
@@ -82,36 +86,48 @@ def _run_on_device(
     brains: Sequence[PreprocessedScan],
     field_grids: Sequence[Grid],
     initial: np.ndarray | None,
+    has_common_id: bool,
     weights: Weights | None,
     driver: Driver,
     device: torch.device,
 ) -> Alignment:
-    fixed_brain, moving_brain = brains
+    options = driver.options
+    # 3. Symmetric linear registration.
     with driver.stage("linear"):
-        # 3. Symmetric linear registration.
         fixed, moving = (normalised_image(brain, device) for brain in brains)
-        affines = fit_pair(fixed, moving, rigid=driver.options.method == "rigid", initial=initial)
-        # 4. Classify the pair, and do what its type asks for.
-        pair_type = classify_pair(fixed_brain, moving_brain, affines.affine)
-        policy = choose_policy(pair_type, driver.options)
+        affines = fit_pair(fixed, moving, rigid=options.method == "rigid", initial=initial)
+    with driver.stage("anatomy"):
+        # 4. The anatomy network. It knows regions by their position in MNI152, so both brains must lie there.
+        is_needed = options.deformable or any(brain.modality.kind != "t1" for brain in brains)
+        if is_needed and mni_affines_agree(fixed, moving, affines):
+            brains = [_with_anatomy(brain, device) for brain in brains]
+        # 5. Classify the pair, and do what its type asks for.
+        pair_type = classify_pair(
+            brains[0], brains[1], affines.affine, stated=options.pair, has_common_id=has_common_id
+        )
+        policy = choose_policy(pair_type, options)
         rigid = None
         if pair_type.same_person:
             fixed_inside, moving_inside = (normalised_image(brain.without_surroundings(), device) for brain in brains)
             rigid_affines = fit_rigid_intrasubject(fixed_inside, moving_inside, affines)
             rigid = rigid_affines.affine
-            if policy.rigid_result:
+            if policy.rigid:
                 affines = rigid_affines
-        if policy.match_contrast:
-            brains = match_contrast(fixed_brain, moving_brain, affines.affine)
-            fixed, moving = (normalised_image(brain, device) for brain in brains)
-    linear_result = Alignment(SolvedPair.linear(affines.affine), affines, brains, pair_type, rigid)
+        if policy.excludes_lesions:
+            brains = [without_lesions(brain) for brain in brains]
+        if policy.synthetic_t1:
+            brains = [as_t1(brain) for brain in brains]
+        fixed, moving = (normalised_image(brain, device) for brain in brains)
+        if not pair_type.same_person and any(brain.lesions or brain.is_synthetic for brain in brains):
+            affines = refit_pair(fixed, moving, affines, rigid=options.method == "rigid")
+    linear_result = Alignment(SolvedPair.linear(affines.affine), affines, brains, pair_type, policy, rigid)
     if not policy.deformable:
         return linear_result
     if not fits_in_memory(halfway_bounding_grid(fixed, moving, affines), affines, field_grids):
         return linear_result._replace(too_large=True)
 
     network = weights.network if weights else None
-    deformation = estimate_deformation(fixed, moving, affines, network, policy, driver.stage)  # 5 to 7, below
+    deformation = estimate_deformation(fixed, moving, affines, network, policy, driver.stage)  # 6 and 7, below
     # 8. Invert the halfway field into both directions, test them for folds, and repair any.
     with driver.stage("inverse"):
         solved = solve_transform_pair(deformation.field, affines, *field_grids)
@@ -137,20 +153,13 @@ def estimate_deformation(
     device = fixed.pyramid.levels[1].data.device
     region = halfway_bounding_grid(fixed, moving, affines)
     field = prediction = None
-    features = []
-    # 5. The Swin-UNet predicts both directions, which are merged into one halfway field.
+    has_features = policy.anatomy_features and policy.smoothness is not None
+    features = [fixed.features, moving.features] if has_features and fixed.features and moving.features else []
+    # 6. The Swin-UNet predicts both directions, which are merged into one halfway field.
     if network is not None:
         with stage("network"):
             prediction = predict(network.copy_on(device), fixed.pyramid, moving.pyramid, affines)
             field = halfway_from_displacements(*prediction)
-    # 6. Anatomy features. Their network names regions by position in MNI152, so both brains must lie there.
-    if policy.anatomy_features and mni_affines_agree(fixed, moving, affines):
-        with stage("anatomy"):
-            anatomy = bundled_anatomy().network.copy_on(device)
-            for brain in (fixed, moving):
-                if brain.pyramid not in _FEATURES:
-                    _FEATURES[brain.pyramid] = anatomy_features(anatomy, brain.pyramid, brain.mni_affine)
-                features.append(_FEATURES[brain.pyramid])
     # 7. Multi-resolution deformable optimisation, from the network's field or from zero.
     if policy.smoothness is not None:
         with stage("refinement"):
@@ -169,6 +178,23 @@ def estimate_deformation(
     return Deformation(field.resample(region.with_spacing(2), extend=True), prediction, bool(features))
 
 
+def _with_anatomy(brain: PreprocessedScan, device: torch.device) -> PreprocessedScan:
+    if brain not in _ANATOMY:
+        network = bundled_anatomy().network.copy_on(device)
+        _ANATOMY[brain] = predict_anatomy(network, brain.unmasked, brain.mni_affine.matrix)
+    return with_anatomy(brain, _ANATOMY[brain])
+
+
 def normalised_image(brain: PreprocessedScan, device: torch.device) -> NormalisedImage:
-    """What the optimisers need of a preprocessed scan, on a device."""
-    return NormalisedImage(brain.pyramid.to(device), brain.points, brain.mni_affine.matrix, brain.excluded)
+    """What the optimisers need of a preprocessed scan, on a device. Its features are missing where it is excluded."""
+    features = brain.anatomy and brain.anatomy.features
+    if features and brain.excluded:
+        excluded = brain.excluded.coarsened(2).resample(features.grid).data > 0.02
+        features = Volume(features.data.masked_fill(excluded, torch.nan), features.grid)
+    return NormalisedImage(
+        brain.pyramid.to(device),
+        brain.points,
+        brain.mni_affine.matrix,
+        brain.excluded,
+        features and features.to(device),
+    )

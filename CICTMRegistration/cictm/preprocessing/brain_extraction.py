@@ -1,24 +1,14 @@
-"""Brain extraction (skull stripping): by deepbet in a whole head, and by threshold in a scan that is stripped."""
-
-import copy
-import threading
-import warnings
-from contextlib import nullcontext
-from functools import cache
-from pathlib import Path
-from typing import Any
+"""Brain extraction (skull stripping): by the anatomy network in a whole head, and by threshold in a stripped scan."""
 
 import numpy as np
-import torch
 from scipy import ndimage
 
-from cictm.geometry.affines import affine, apply_affine, nearest_orthogonal
-from cictm.geometry.grid import Grid
 from cictm.geometry.volume import Volume
 from cictm.io.fill_value import edge_voxels
+from cictm.networks.anatomy import brain_probability
+from cictm.networks.weights import bundled_anatomy
 from cictm.preprocessing.envelope import fill_holes
 from cictm.preprocessing.mni_template import mni_template
-from cictm.runtime import threads
 
 _FAINT = 0.01  # of bright tissue: anything less is background, or the ringing of an earlier resampling
 _SOLID = 0.15  # of bright tissue: anything less may be noise
@@ -26,8 +16,8 @@ _LARGEST_BRAIN_MM3 = 2.5e6
 _SCALP_MM = (8, 20)  # how far from the brain to look for scalp
 _MOST_FAINT_SCALP = 0.2  # the fraction of that shell that may be more than faint in a stripped scan
 _MOST_SOLID_SCALP = 0.1
-_LEAST_DICE = 0.75  # of deepbet's mask with the template's
-_ONE_HEAD_AT_A_TIME = threading.Lock()  # deepbet takes a gigabyte, and with several threads it fills the cores
+_LEAST_DICE = 0.75  # of the network's mask with the template's
+_BRIGHTEST = 3  # times bright tissue, as in the network's training
 
 
 def background_level(scan: Volume) -> float:
@@ -57,10 +47,10 @@ def extract_brain(scan: Volume, mni_affine: np.ndarray | None) -> tuple[np.ndarr
     if np.count_nonzero(scalp > _FAINT * bright) <= _MOST_FAINT_SCALP * len(scalp):
         return _foreground(scan, bright), "stripped"
     expected = distance.resample(scan.grid, np.linalg.inv(mni_affine), extend=True).array < 2
-    found = _deepbet(scan, mni_affine)
+    found = _by_network(scan, bright, mni_affine)
     dice = 2 * np.count_nonzero(found & expected) / (np.count_nonzero(found) + np.count_nonzero(expected))
     if dice > _LEAST_DICE:
-        return found, "deepbet"
+        return found, "network"
     return expected, "template"
 
 
@@ -77,34 +67,22 @@ def _has_noisy_background(scan: Volume, bright: np.floating) -> bool:
 def _outline_in_noise(scan: Volume, bright: np.floating) -> np.ndarray:
     """The largest piece that stands out from a background of noise, with its holes filled: boolean [z, y, x]."""
     small = scan.coarsened(2)
-    pieces, _ = ndimage.label(small.array > _SOLID * bright)
-    largest = pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
-    return Volume.from_array(fill_holes(largest), small.grid).resample(scan.grid).array > 0.5
+    return Volume.from_array(_largest_piece(small.array > _SOLID * bright), small.grid).resample(scan.grid).array > 0.5
 
 
-def _deepbet(scan: Volume, mni_affine: np.ndarray) -> np.ndarray:
-    """deepbet's mask on the scan's grid, from an upright copy at 1 mm. Empty where it finds no brain."""
-    to_ras = nearest_orthogonal(mni_affine[:3, :3]) @ affine([-1, -1, 1])[:3, :3]
-    upright = Grid.centred(apply_affine(mni_affine, mni_template().centroid - [0, 0, 10]), [192, 240, 224], to_ras)
-    head = np.ascontiguousarray(scan.resample(upright).array.T)  # deepbet indexes [x, y, z]
-    with _ONE_HEAD_AT_A_TIME:
-        extractor = copy.copy(_extractor())  # it keeps state between its calls
-    with _ONE_HEAD_AT_A_TIME if threads.count() > 1 else nullcontext():
-        try:
-            mask = extractor.postprocess(extractor.run_model(head) > 0.5)
-        except (AssertionError, ValueError):
-            return np.zeros(scan.grid.shape, bool)
-    return Volume.from_array(mask.T, upright).resample(scan.grid).array > 0.5
+def _by_network(scan: Volume, bright: np.floating, mni_affine: np.ndarray) -> np.ndarray:
+    """The largest piece that the anatomy network takes for brain, with its holes filled: boolean [z, y, x]."""
+    head = scan.coarsened(2)
+    head = Volume((head.data / float(bright)).clamp(0, _BRIGHTEST), head.grid)
+    probability = brain_probability(bundled_anatomy().network, head, mni_affine)
+    piece = _largest_piece(probability.array > 0.5)
+    near = ndimage.binary_dilation(piece)
+    enclosed = piece & (probability.array <= 0.5)
+    cleaned = Volume.from_array(np.maximum(probability.array * near, enclosed), probability.grid)
+    return cleaned.resample(scan.grid).array > 0.5
 
 
-@cache
-def _extractor() -> Any:
-    """deepbet with its two networks, read from open files: on Windows, torch cannot open a path that is not ASCII."""
-    from deepbet import BrainExtraction, utils  # slow to import, and stripped scans never need it
-
-    extractor = BrainExtraction.__new__(BrainExtraction)  # its constructor takes only paths
-    for name in ("model", "bbox_model"):
-        with Path(utils.DATA_PATH, "models", f"{name}.pt").open("rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*torch.jit.load")  # deprecated, but deepbet ships no other form
-            setattr(extractor, name, torch.jit.load(file, map_location="cpu").eval())
-    return extractor
+def _largest_piece(mask: np.ndarray) -> np.ndarray:
+    """The largest connected part of a boolean [z, y, x] array, with its holes filled."""
+    pieces, _ = ndimage.label(mask)
+    return fill_holes(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())

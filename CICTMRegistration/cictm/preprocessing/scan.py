@@ -12,13 +12,14 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
 from cictm.io.images import Source, read_image, read_scan
+from cictm.networks.anatomy import Anatomy
 from cictm.preprocessing.brain_extraction import background_level, extract_brain
 from cictm.preprocessing.envelope import envelope_of
 from cictm.preprocessing.intensity import n4_correct, rescale_intensity
 from cictm.preprocessing.missing_anatomy import find_missing_anatomy
 from cictm.preprocessing.mni_registration import TemplateAffine, coarse_mni_affine, header_mni_affine, register_to_mni
 from cictm.preprocessing.mni_template import mni_template
-from cictm.preprocessing.modality import Modality, classify_modality
+from cictm.preprocessing.modality import Modality, classify_modality, in_brain_window, is_in_hounsfield_units
 from cictm.preprocessing.user_masks import MaskFindings, UserMasks
 
 _SMALLEST_BRAIN_MM3 = 4000
@@ -28,6 +29,14 @@ _MOST_EXCLUDED = 0.75  # of the brain: more suggests a brain mask that was given
 _SAMPLE_STRIDE = 29  # a prime, so that the sampled voxels do not line up
 
 
+class Lesion(NamedTuple):
+    """One connected abnormal region: its volume, where most of it lies in plain words, and its centre in LPS mm."""
+
+    ml: float
+    place: str
+    centre: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class PreprocessedScan:
     """A brain that is ready to be registered: extracted, bias-corrected and scaled, but not resampled.
@@ -35,9 +44,10 @@ class PreprocessedScan:
     It stays in its own world (LPS mm); `mni_affine` says where MNI152 lies in that.
     """
 
-    pyramid: Pyramid
+    pyramid: Pyramid  # missing where it is `excluded`
+    unmasked: Pyramid  # the same, with what is excluded
     mask: Volume  # 0 or 1, on the scan's grid cropped to the brain, and no finer than about 1 mm
-    mask_source: str  # given, stripped, deepbet, template or foreground
+    mask_source: str  # given, stripped, network, template or foreground
     points: np.ndarray  # [n, 3], every 4 mm throughout the mask
     mni_affine: TemplateAffine
     modality: Modality
@@ -46,6 +56,9 @@ class PreprocessedScan:
     given: MaskFindings
     is_mni152: bool
     is_average: bool = False  # its file says so
+    anatomy: Anatomy | None = None  # once the anatomy network has run
+    lesions: tuple[Lesion, ...] = ()  # that it found, and that are `excluded`
+    is_synthetic: bool = False  # its pyramids hold the anatomy network's T1, in place of another contrast
 
     def without_surroundings(self) -> PreprocessedScan:
         """The brain with all outside its mask missing, so that two masks' unequal edges do not pull on each other."""
@@ -74,6 +87,8 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     """
     given = UserMasks.binarised(mask, exclude)
     head = scan.coarsened(1)
+    if is_ct := is_in_hounsfield_units(head):
+        head = in_brain_window(head)
     background = background_level(head)
     head = Volume.from_array(head.array - np.float32(background), head.grid)
     excluded = given.excluded_voxels(head.grid, role)
@@ -91,29 +106,31 @@ def preprocess(scan: Volume, role: str, mask: Volume | None = None, exclude: Vol
     if excluded is not None and healthy.array.sum() < (1 - _MOST_EXCLUDED) * region.array.sum():
         raise InputError(f"The exclusion mask covers most of the brain in the {role}; it must be 0 where to register.")
     image = rescale_intensity(n4_correct(cropped, healthy), healthy)
-    pyramid = Pyramid.from_image(image, inside[window])
-    if excluded is not None:
-        pyramid = pyramid.without(Volume.from_array(excluded[window], grid))
+    unmasked = Pyramid.from_image(image, inside[window])
 
     points = region.resample(grid.with_spacing(4)).points(above=0)
     envelope = envelope_of(region)
     start = head_affine if given.brain is None else coarse_mni_affine(image)
+    if start is not None:
+        tissue = region if source == "stripped" else Volume(region.data * (cropped.data != 0), grid)
+        if missing := find_missing_anatomy(envelope if tissue is region else envelope_of(tissue), start, tissue):
+            unmasked = unmasked.without(missing)
+    pyramid = unmasked if excluded is None else unmasked.without(Volume.from_array(excluded[window], grid))
     if start is None:
         mni_affine = TemplateAffine(header_mni_affine(points), score=0.0)
     else:
-        tissue = region if source == "stripped" else Volume(region.data * (cropped.data != 0), grid)
-        if missing := find_missing_anatomy(envelope if tissue is region else envelope_of(tissue), start, tissue):
-            pyramid = pyramid.without(missing)
         mni_affine = register_to_mni(pyramid, start)
 
     intensities = cropped.array[healthy.array > 0][::_SAMPLE_STRIDE] + background
+    modality = classify_modality(scan, intensities, background, pyramid, mni_affine.matrix)
     return PreprocessedScan(
         pyramid=pyramid,
+        unmasked=unmasked,
         mask=region,
         mask_source=source,
         points=points,
         mni_affine=mni_affine,
-        modality=classify_modality(scan, intensities, background, pyramid, mni_affine.matrix),
+        modality=modality._replace(kind="ct") if is_ct else modality,
         excluded=None if excluded is None else Volume(region.data - healthy.data, grid),
         envelope=envelope,
         given=given.findings(head, head_affine, envelope, mni_affine.matrix),
@@ -151,6 +168,7 @@ class Scan(NamedTuple):
     mask: Volume | None
     exclude: Volume | None
     is_average: bool = False
+    patient: str = ""  # as in `LazyImage`
     brain: PreprocessedScan | None = None
 
     @staticmethod
@@ -160,8 +178,8 @@ class Scan(NamedTuple):
         def read_mask(source: Source | None, kind: str) -> Volume | None:
             return None if source is None else read_image(source, f"{role} {kind}", is_mask=True)
 
-        volume, is_average = read_scan(image, f"{role} scan")
-        return Scan(role, volume, read_mask(mask, "mask"), read_mask(exclude, "exclusion mask"), is_average)
+        volume, is_average, patient = read_scan(image, f"{role} scan")
+        return Scan(role, volume, read_mask(mask, "mask"), read_mask(exclude, "exclusion mask"), is_average, patient)
 
     def preprocess(self) -> PreprocessedScan:
         """The scan's brain, ready to be registered. It is computed now, unless `with_preprocessing` has kept it."""

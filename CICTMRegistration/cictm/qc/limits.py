@@ -39,6 +39,8 @@ class ScanLimits:
     STRAY_TISSUE = Limit("stray_tissue", "stray_pct", "above", 2)
     SMALL_BRAIN = Limit("brain_size", "brain_ml", "below", 800)
     LARGE_BRAIN = Limit("brain_size", "brain_ml", "above", 2200)
+    UNFAMILIAR = Limit("unfamiliar", "anatomy_confidence", "below", 0.73)
+    BLURRED = Limit("blurred", "sharpness", "below", 0.35)  # simulated PET 0.29; MRI 0.41 or more, in 6 mm slices too
     MUCH_EXCLUDED = Limit("much_excluded", "excluded_ml / brain_ml", "above", 0.25)
 
 
@@ -55,7 +57,11 @@ class RegistrationLimits:
     MUCH_SMALLER = Limit("unusual_size", "affine_scale_min", "below", 0.7)
     MUCH_LARGER = Limit("unusual_size", "affine_scale_max", "above", 1 / MUCH_SMALLER.value)
     UNUSUAL_STRETCH = Limit("unusual_stretch", "affine_scale_max / affine_scale_min", "above", 1.35)
+    NOT_RIGID = Limit("not_rigid", "drift_mm", "above", MOST_DRIFT_MM)
     LOW_COVERAGE = Limit("low_coverage", "coverage", "below", 0.9)
+    WIDE_VENTRICLES = Limit("unmatched_ventricles", "ventricles_ml", "above", 55)
+    # If they are wide. The temporal horns stay unmatched, which gives up to 0.18 where the rest is within 5 %.
+    UNMATCHED_VENTRICLES = Limit("unmatched_ventricles", "|ventricle_error|", "above", 0.25)
     MISMATCH = Limit("mismatch", "largest_mismatch_ml", "above", 5)
     LOW_OVERLAP = Limit("low_overlap", "mask_overlap", "below", 0.92)
     LOW_OVERLAP_IF_LINEAR = Limit("low_overlap", "mask_overlap", "below", 0.85)

@@ -6,10 +6,12 @@ from typing import TypeVar, cast
 import numpy as np
 from scipy import ndimage
 
+from cictm.geometry.affines import log_volume
 from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.transform import Transform, TransformPair
 from cictm.geometry.volume import Volume
+from cictm.networks.anatomy import Anatomy
 from cictm.networks.inference import Prediction
 from cictm.pipeline.pair_type import PairType
 from cictm.qc import maps, schema
@@ -48,6 +50,8 @@ def registration_metrics(solved: SolvedPair, qc: DeformationQC, pair_type: PairT
         "polarity": round(pair_type.polarity, 3),
         "drift_mm": round(pair_type.drift_mm, 3),
     }
+    if qc.fixed.anatomy and qc.moving.anatomy:
+        metrics["ventricle_error"] = _ventricle_error(qc, qc.fixed.anatomy, qc.moving.anatomy)
     return rounded(metrics)
 
 
@@ -105,6 +109,14 @@ def _similarity_metrics(qc: DeformationQC) -> schema.SimilarityMetrics:
         "correlation": maps.correlation(*(image.array[qc.in_fixed] for image in qc.compared)),
         "largest_mismatch_ml": largest_patch_ml(qc.mismatch(qc.grid), qc.in_fixed & qc.present),
     }
+
+
+def _ventricle_error(qc: DeformationQC, fixed: Anatomy, moving: Anatomy) -> float:
+    """By what fraction the fixed ventricles, once mapped into the moving scan, are larger than its own."""
+    ventricles = fixed.groups["Ventricles"]
+    growth = np.exp(qc.log_jacobian(ventricles.grid).array + log_volume(qc.forward.affine))
+    mapped_ml = (ventricles.array * growth).sum() * ventricles.grid.voxel_volume / 1000
+    return float(mapped_ml / max(moving.ventricles_ml, 1) - 1)
 
 
 def _inverse_errors(transforms: TransformPair, grid: Grid) -> np.ndarray:

@@ -65,6 +65,14 @@ class Hotspot(TypedDict):
     value: float
 
 
+class LesionReport(TypedDict):
+    """An abnormal region that was found and left out. Its centre is a point of its own scan (LPS mm)."""
+
+    ml: float
+    place: str
+    point_lps: list[float]
+
+
 class ScanReport(TypedDict):
     """What preprocessing found in one scan and its masks."""
 
@@ -75,6 +83,12 @@ class ScanReport(TypedDict):
     stray_pct: float
     looks_like: str
     like_t1: float
+    like_own_t1: float | None
+    sharpness: float
+    synthetic_t1: bool
+    anatomy_confidence: float | None
+    ventricles_ml: float | None
+    lesions: list[LesionReport]
     mask_fit: float | None
     excluded_on_brain: float | None
     thresholded_masks: list[str]
@@ -90,6 +104,8 @@ class SettingsReport(TypedDict):
     device: str
     threads: int
     initial: bool
+    pair: str
+    lesions: str
 
 
 class RunRecord(TypedDict):
@@ -121,7 +137,11 @@ class SimilarityMetrics(TypedDict):
     largest_mismatch_ml: float
 
 
-class RegistrationMetrics(DeformationMetrics, SimilarityMetrics):
+class _VentricleMetrics(TypedDict, total=False):
+    ventricle_error: float  # only if the anatomy network has seen both scans
+
+
+class RegistrationMetrics(DeformationMetrics, SimilarityMetrics, _VentricleMetrics):
     """The `quality` of a registration."""
 
     repair_rounds: int
@@ -147,7 +167,9 @@ class RawFieldMetrics(TypedDict):
 class RegistrationFindings(TypedDict):
     """The part of a registration's report from which its verdict follows."""
 
+    pair: Literal["people", "sequences", "visits"]
     same_person: bool
+    seems_one_person: bool
     contrasts_differ: bool
     mirrored: bool
     reshaped: bool
@@ -164,6 +186,7 @@ class RegistrationRecord(RunRecord):
 
     weights_sha256: str | None
     anatomy_sha256: str | None
+    anatomy_features: bool
     smoothness_used: float | None
     methods: str
 

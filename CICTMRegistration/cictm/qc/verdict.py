@@ -1,9 +1,9 @@
 """From a report's findings to the reasons for its verdict: causes first, then what followed. See limits.py."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from cictm.qc.limits import ChangeLimits, InspectionLimits, RegistrationLimits, ScanLimits
-from cictm.qc.schema import InspectionMetrics, Reason, RegistrationFindings, ScanReport
+from cictm.qc.limits import InspectionLimits, RegistrationLimits, ScanLimits
+from cictm.qc.schema import InspectionMetrics, LesionReport, Reason, RegistrationFindings, ScanReport
 
 Checks = Iterator[Reason | None]  # None stands for a check that was passed
 ScansByRole = Mapping[str, ScanReport]
@@ -19,16 +19,20 @@ def judge_registration(findings: RegistrationFindings) -> list[Reason]:
     """The objections to a registration."""
     scans = {"fixed": findings["fixed"], "moving": findings["moving"]}
     failures = list(filter(None, _failures(findings)))
-    if unusable := unusable_scans(scans):
-        is_no_brain = any(ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"]) for scan in scans.values())
+    unusable = unusable_scans(scans)
+    if findings["seems_one_person"] and not all(map(is_no_brain, scans.values())):  # what has a brain's gyri is one
+        unusable = [reason for reason in unusable if not reason.code.endswith("_not_a_brain")]
+    if unusable:
+        lacks_a_brain = any(map(is_no_brain, scans.values()))
         is_unlike = RegistrationLimits.UNLIKE_ANY_BRAIN.is_broken(findings["quality"]["correlation"])
-        if is_no_brain and not is_unlike:  # what matches another brain is one, perhaps of a size that no template fits
+        if lacks_a_brain and not is_unlike:  # what matches another brain is one, perhaps of an impossible size
             unusable = [reason for reason in faults_of_scans(scans) if reason.code.endswith("_brain_size")] or unusable
-        is_hopeless = failures or (is_no_brain and is_unlike)
+        is_hopeless = failures or (lacks_a_brain and is_unlike)
         return [reason._replace(level="fail" if is_hopeless else "check") for reason in unusable]
     return [
         *([MIRRORED] if findings["mirrored"] else []),
         *faults_of_scans(scans),
+        *filter(None, _doubts_about_the_pair(findings)),
         *failures,
         *handicaps_of_scans(scans, same_person=findings["same_person"]),
         *filter(None, _warnings(findings)),
@@ -53,40 +57,10 @@ def judge_inspection(quality: InspectionMetrics, *, mirrors: bool, coverage: flo
     yield limits.PARTLY_TESTED.reason(coverage, text)
 
 
-def registration_notes(findings: RegistrationFindings) -> Iterator[str]:
-    """What the user should know about a registration, although it is no fault."""
-    if findings["same_person"]:
-        yield from _notes_on_one_person(findings)
-    yield from notes_on_masks({"fixed": findings["fixed"], "moving": findings["moving"]})
-
-
-def notes_on_masks(scans: ScansByRole) -> Iterator[str]:
-    """What was assumed about the masks that the user gave."""
-    for role, scan in scans.items():
-        for name in scan["thresholded_masks"]:
-            yield (
-                f"The {role} {name} holds probabilities, so it was taken where it is above half of its highest value. "
-                "For another outline, give a mask of 0 and 1."
-            )
-        for name in scan["empty_masks"]:
-            yield f"The {role} {name} is empty, so nothing was left out."
-
-
-def _notes_on_one_person(findings: RegistrationFindings) -> Iterator[str]:
-    if findings["reshaped"]:
-        yield (
-            "The scans appear to be of one person. Reshaping can hide a real change, so do not measure on the warped "
-            "scan: look at the rigid alignment and its difference image first."
-        )
-    elif findings["contrasts_differ"] and findings["settings"]["method"] in ("refined", "network"):
-        yield "The scans appear to be of one person, in different contrasts, so they were aligned without reshaping."
-    else:
-        yield "The scans appear to be of one person."
-    if ChangeLimits.NOT_RIGID.is_broken(distance := findings["quality"]["drift_mm"]):
-        yield (
-            f"The two brains differ in size or proportions, by {distance:.1f} mm on average. Unless the brain has "
-            "changed that much, check the voxel sizes: a difference image shows this as change."
-        )
+def is_no_brain(scan: ScanReport) -> bool:
+    """Whether a scan does not match the T1 template, and the anatomy network does not know it in any other contrast."""
+    is_unfamiliar = ScanLimits.UNFAMILIAR.is_broken(scan["anatomy_confidence"] or 0)
+    return is_unfamiliar and ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"])
 
 
 def unusable_scans(scans: ScansByRole) -> list[Reason]:
@@ -96,8 +70,8 @@ def unusable_scans(scans: ScansByRole) -> list[Reason]:
         if scan["looks_like"] == "labels":
             yield Reason("is_labels", f"The {role} scan looks like a label map or a drawing, not like an MRI scan.")
         elif scan["looks_like"] == "ct":
-            yield Reason("is_ct", f"The {role} scan looks like CT, on which CICTM was never tested.")
-        elif ScanLimits.NOT_A_BRAIN.is_broken(scan["template_match"]):
+            yield Reason("is_ct", f"The {role} scan looks like CT, on which CICTM was tested only in simulation.")
+        elif is_no_brain(scan):
             yield _mask_misfit(role, scan) or Reason("not_a_brain", f"The {role} scan was not recognised as a brain.")
 
     return _check_each(scans, check)
@@ -130,14 +104,44 @@ def handicaps_of_scans(scans: ScansByRole, *, same_person: bool) -> list[Reason]
     """Why a scan aligns less exactly than others, although nothing is wrong with it."""
 
     def check(role: str, scan: ScanReport) -> Checks:
-        if scan["looks_like"] != "t1" and not same_person:
+        if ScanLimits.BLURRED.is_broken(scan["sharpness"]):
+            yield Reason("blurred", f"The {role} scan is as blurred as PET, which was tested only in simulation.")
+        elif (confidence := scan["anatomy_confidence"]) is not None:
+            text = f"The anatomy in the {role} scan is hard to make out, as in a very noisy scan or an untested kind."
+            yield ScanLimits.UNFAMILIAR.reason(confidence, text)
+        elif scan["looks_like"] != "t1" and not same_person:
             text = f"The {role} scan does not look T1-weighted. Between two people, other contrasts align less exactly."
             yield Reason("not_t1", text)
+        if scan["lesions"]:
+            yield Reason("lesion", _about_lesions(role, scan["lesions"]))
         if scan["excluded_ml"]:
             text = f"{scan['excluded_ml'] / scan['brain_ml']:.0%} of the {role} brain was left out of the matching."
             yield ScanLimits.MUCH_EXCLUDED.reason(scan["excluded_ml"], text, relative_to=scan["brain_ml"])
 
     return _check_each(scans, check)
+
+
+def _about_lesions(role: str, lesions: Sequence[LesionReport]) -> str:
+    listed = " and ".join(f"{lesion['ml']:.0f} mL in the {lesion['place']}" for lesion in lesions)
+    return (
+        f"In the {role} scan, {listed} look abnormal and were left out of the matching. That is a mask for "
+        "registration, not a diagnosis: look at its outline. To overrule it, give your own mask, or set the lesions "
+        'to "none".'
+    )
+
+
+def _doubts_about_the_pair(findings: RegistrationFindings) -> Checks:
+    if findings["same_person"] and not findings["seems_one_person"]:
+        yield Reason(
+            "not_one_person", "The scans were given as one patient's, but their anatomy does not confirm that."
+        )
+    elif findings["pair"] == "sequences" and findings["settings"]["method"] != "affine":
+        drift = findings["quality"]["drift_mm"]
+        yield RegistrationLimits.NOT_RIGID.reason(
+            drift,
+            f"The two brains differ in size or proportions, by {drift:.1f} mm on average, which moving and turning "
+            "cannot undo. Check the voxel sizes; EPI and diffusion scans may be distorted.",
+        )
 
 
 def _check_each(scans: ScansByRole, check: Callable[[str, ScanReport], Checks]) -> list[Reason]:
@@ -170,6 +174,19 @@ def _failures(findings: RegistrationFindings) -> Checks:
     yield limits.FOLDS.reason(folded, f"The warp folds over itself in {folded} voxels.")
 
 
+def _unmatched_ventricles(findings: RegistrationFindings) -> Reason | None:
+    limits = RegistrationLimits
+    error = abs(findings["quality"].get("ventricle_error", 0))
+    fixed, moving = findings["fixed"]["ventricles_ml"] or 0, findings["moving"]["ventricles_ml"] or 0
+    if not limits.WIDE_VENTRICLES.is_broken(max(fixed, moving)):
+        return None
+    return limits.UNMATCHED_VENTRICLES.reason(
+        error,
+        f"The ventricles measure {fixed:.0f} mL in the fixed and {moving:.0f} mL in the moving scan, and the warp "
+        f"misses their size by {error:.0%}. Near them, positions and volumes are unreliable.",
+    )
+
+
 def _warnings(findings: RegistrationFindings) -> Checks:
     limits = RegistrationLimits
     quality = findings["quality"]
@@ -187,6 +204,8 @@ def _warnings(findings: RegistrationFindings) -> Checks:
             f"A patch of {quality['largest_mismatch_ml']:.0f} mL still does not match, and the warp around it is "
             "unreliable. If it is a tumour or a lesion, leave it out with a mask.",
         )
+    if findings["reshaped"] and not findings["same_person"]:
+        yield _unmatched_ventricles(findings)
     if not limits.NO_OVERLAP.is_broken(quality["mask_overlap"]):
         limit = limits.LOW_OVERLAP if findings["reshaped"] else limits.LOW_OVERLAP_IF_LINEAR
         yield limit.reason(quality["mask_overlap"], "The outlines of the two brains agree poorly.")

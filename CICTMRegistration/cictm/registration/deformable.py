@@ -14,7 +14,7 @@ from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
 from cictm.kernels import primitives
-from cictm.registration.regularisation import Regulariser, RigidRegions
+from cictm.registration.regularisation import IncompressibleRegions, Regulariser
 from cictm.registration.similarity import FeatureSSD, SquaredLNCC
 
 
@@ -33,7 +33,7 @@ class Level(NamedTuple):
 LEVELS = (
     Level(4, 10, field_sigma=0.65, feature_weight=2),
     Level(2, 30, field_sigma=0.5, update_sigma=1.3, step_size=0.55, feature_weight=4),
-    Level(1, 20, field_sigma=0.3, update_sigma=0.85, feature_weight=1.5, ssd_weight=15),
+    Level(1, 20, field_sigma=0.3, update_sigma=0.85, step_size=0.5, feature_weight=1.5, ssd_weight=22),
 )
 _EPSILON = 0.045  # Adam's: weaker gradients than this move less, so that scans which already agree are left alone
 _FEATURES_EVERY = 4  # steps: their gradient changes slowly, and takes long to sample
@@ -65,7 +65,7 @@ def optimise_field(
         lncc = SquaredLNCC(fixed.levels[level.spacing], moving.levels[level.spacing], cells)
         feature_ssd = FeatureSSD(features, cells) if features and level.feature_weight else None
         regulariser = Regulariser(field, level.update_sigma, level.field_sigma, smoothness)
-        rigid_regions = RigidRegions(excluded, affines, field) if any(excluded) else None
+        incompressible = IncompressibleRegions(excluded, affines, field) if any(excluded) else None
         step_mm = level.step_size * level.spacing
         stepped = field.blank()
         adam_state = field.blank(4).zero_()
@@ -84,8 +84,8 @@ def optimise_field(
             update = regulariser.regularise_update(gradient, field.data)
             primitives.adam_step(stepped, field.data, update, adam_state, step + 1, step_mm, _EPSILON * smoothness)
             regulariser.regularise_field(field.data, stepped)
-            if rigid_regions:
-                rigid_regions.constrain(field.data)
+            if incompressible:
+                incompressible.constrain(field.data)
             if step >= level.steps - _AVERAGED:
                 primitives.add_to(mean, field.data, 1 / min(_AVERAGED, level.steps))
         field = Volume(mean, cells)

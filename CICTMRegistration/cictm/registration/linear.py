@@ -103,6 +103,7 @@ class NormalisedImage(NamedTuple):
     points: np.ndarray  # [n, 3], throughout the brain
     mni_affine: np.ndarray  # 4×4 from MNI152 to that world
     excluded: Volume | None = None  # 0 or 1
+    features: Volume | None = None  # of the anatomy network
 
 
 def halfway_bounding_grid(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> Grid:
@@ -144,15 +145,21 @@ def fit_pair(
     best = max(others, key=total_score)
     if total_score(best) < _CLEARLY_BETTER * total_score(preferred):
         best = preferred
-    return fit(best, [2]).affines
+    return refit_pair(fixed, moving, best, rigid=rigid)
+
+
+def refit_pair(
+    fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines, *, rigid: bool
+) -> HalfwayAffines:
+    """The last level of `fit_pair`, from `affines` that are nearly right."""
+    region = halfway_bounding_grid(fixed, moving, affines)
+    return fit_linear(fixed.pyramid, moving.pyramid, affines, region, [2], rigid=rigid).affines
 
 
 def fit_rigid_intrasubject(fixed: NormalisedImage, moving: NormalisedImage, affines: HalfwayAffines) -> HalfwayAffines:
     """The rigid alignment of one person's two scans, from `affines` that are nearly right."""
     middle = apply_affine(np.linalg.inv(affines.to_fixed), fixed.points.mean(axis=0))
-    start = affines.nearest_rigid(middle)
-    region = halfway_bounding_grid(fixed, moving, start)
-    return fit_linear(fixed.pyramid, moving.pyramid, start, region, [2], rigid=True).affines
+    return refit_pair(fixed, moving, affines.nearest_rigid(middle), rigid=True)
 
 
 def _starts(

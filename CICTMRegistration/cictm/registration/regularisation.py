@@ -1,4 +1,4 @@
-"""The regularisation of a halfway field: fluid and diffusion smoothing, an elastic term, and rigid excluded regions."""
+"""The regularisation of a halfway field: fluid and diffusion smoothing, an elastic term, incompressible regions."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,8 @@ _FULL_STRAIN = 1.0
 _BULK = 0.05  # at a smoothness of 1
 _ELASTIC_IN_UPDATE = 0.6  # as a part of the update, it can outweigh the images
 _ELASTIC_STEP = 0.25  # as a step of its own, it acts on single cells
+
+_LEAST_SPREAD = 0.1  # cells²: added to a region's, so that one of a few cells only shifts
 
 _RELAXED_MM = 0.15
 _MOST_RELAXING_STEPS = 100
@@ -49,7 +51,7 @@ class Regulariser:
         primitives.blur(out, primitives.add_to(stepped, self._elastic, _ELASTIC_STEP), self._diffusion_taps)
 
 
-class RigidRegions:
+class IncompressibleRegions:
     """The connected excluded regions, as cells of a halfway field. The tissue around would otherwise squeeze them.
 
     `excluded` holds a 0-or-1 image, or None, in the fixed and in the moving world (LPS mm).
@@ -65,13 +67,28 @@ class RigidRegions:
         self._cells = torch.from_numpy(np.flatnonzero(marked)).long().to(device)
         self._regions = torch.from_numpy(labels).long().to(device)
         self._sizes = torch.from_numpy(np.bincount(labels)).float().to(device)
+        places = torch.from_numpy(np.argwhere(marked)[:, ::-1].copy()).float().to(device)
+        self._offsets = places - self._means(places)[self._regions]
+        spreads = self._means(self._offsets[:, :, None] * self._offsets[:, None])
+        self._inverse_spreads = torch.linalg.inv(spreads + _LEAST_SPREAD * torch.eye(3, device=device))
 
     def constrain(self, field: Tensor) -> None:
-        """Give all cells of a region their mean vector, in place in a [3, z, y, x] field, so that it moves as one."""
+        """Replace each region's vectors by their best affine without its divergence, in place in a [3, z, y, x] field.
+
+        A region then turns and stretches with its surroundings, but keeps its volume.
+        """
         vectors = field.view(3, -1)
-        inside = vectors[:, self._cells]
-        means = inside.new_zeros(3, len(self._sizes)).index_add_(1, self._regions, inside) / self._sizes
-        vectors[:, self._cells] = means[:, self._regions]
+        inside = vectors[:, self._cells].T
+        slopes = self._means(inside[:, :, None] * self._offsets[:, None]) @ self._inverse_spreads
+        stretches = slopes.diagonal(dim1=1, dim2=2)
+        stretches -= stretches.mean(dim=1, keepdim=True)
+        linear = (slopes[self._regions] * self._offsets[:, None]).sum(dim=2)
+        vectors[:, self._cells] = (self._means(inside)[self._regions] + linear).T
+
+    def _means(self, values: Tensor) -> Tensor:
+        """[region, ...]: the means of [cell, ...] values."""
+        sums = values.new_zeros(len(self._sizes), *values.shape[1:]).index_add_(0, self._regions, values)
+        return (sums.movedim(0, -1) / self._sizes).movedim(-1, 0)
 
 
 def limit_strain(field: Volume, onset: float) -> None:

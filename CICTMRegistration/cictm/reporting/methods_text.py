@@ -17,7 +17,8 @@ PAPER = "Cycle Inverse-Consistent TransMorph (arXiv 2603.21760)"
 _MASKS = {
     "given": "supplied by the user",
     "stripped": "taken from the skull-stripped image",
-    "deepbet": "found with deepbet",
+    "network": "found by a U-Net",
+    "deepbet": "found with deepbet",  # in a cohort that 0.4.0 or earlier prepared
     "template": "estimated from the template's outline",
     "foreground": "taken as the image's foreground",
 }
@@ -34,15 +35,17 @@ def registration_paragraph(settings: RegistrationOptions, weights: Weights | Non
     ]
     if settings.initial is not None:
         sentences.append("A transform supplied by the user was among that fit's starting points.")
-    if any(brain.excluded_ml for brain in alignment.brains):
+    if any(brain.excluded_ml and not brain.lesions for brain in alignment.brains):
         sentences.append("Regions marked by the user were left out of every comparison of the pair.")
-    if alignment.deformable and alignment.pair_type.contrasts_differ:
-        sentences.append("As the contrasts differed, one scan's intensities were then mapped to the other's means.")
+    if any(brain.lesions for brain in alignment.brains):
+        sentences.append("Lesions were segmented by a U-Net and left out of the cost function, keeping their volume.")
+    if alignment.deformable and any(brain.is_synthetic for brain in alignment.brains):
+        sentences.append("A scan of another contrast was then replaced by a T1 that a U-Net synthesised from it.")
     if weights:
         sentences.append(network_sentences(weights))
     if alignment.smoothness is not None:
         compared = {
-            "by_brightness": alignment.pair_type.two_t1_people,
+            "by_brightness": alignment.policy.ssd_term,
             "used_anatomy_features": alignment.used_anatomy_features,
         }
         sentences.append(refinement_sentences(alignment.smoothness, after_network=bool(weights), **compared))

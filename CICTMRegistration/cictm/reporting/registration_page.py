@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from cictm.geometry.volume import Volume
+from cictm.preprocessing.scan import PreprocessedScan
 from cictm.qc.deformation import DeformationQC
 from cictm.qc.schema import HEADLINES, RegistrationReport, named_metrics
 from cictm.reporting import colours, html
-from cictm.reporting.slices import Planes, Scale
+from cictm.reporting.slices import Picture, Planes, Scale
 
 
 def render(
@@ -33,6 +34,9 @@ def render(
             planes.scan("Fixed", fixed.resample),
             planes.map("Difference", difference.resample, scale),
         ]
+    sides = zip(("Fixed", "Moving"), scans, (qc.fixed, qc.moving), strict=True)
+    if left_out := [_excluded(title, scan, brain) for title, scan, brain in sides if brain and brain.excluded_ml]:
+        rows["Left out of the matching: a mask for registration, not a diagnosis"] = left_out
     planes = Planes(qc.fixed.mni_affine.matrix, qc.registered)
     red = f"Red: moving is larger. After the affine; add {report['affine_log_volume']:+.2f} for the absolute log ratio"
     warped = "Warped: reshaped, not to be measured on" if report["reshaped"] else "Warped"
@@ -46,3 +50,12 @@ def render(
     metrics = named_metrics(report["quality"])
     headline = HEADLINES[report["verdict"]]
     return html.render("registration.html", report=report, headline=headline, rows=rows, metrics=metrics)
+
+
+def _excluded(title: str, scan: Volume, brain: PreprocessedScan) -> Picture:
+    """A scan with the outline of what was excluded, in slices through the thickest part of that."""
+    assert brain.excluded
+    thickness = brain.excluded.coarsened(2).blurred(6)
+    through = thickness.points(above=0.99 * thickness.array.max())[0]
+    planes = Planes(brain.mni_affine.matrix, lambda grid: brain.mask.resample(grid).array > 0.5, through)
+    return planes.with_outline_of(f"{title}: {brain.excluded_ml:.0f} mL", scan.resample, brain.excluded.resample)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from cictm.geometry.affines import apply_affine, nearest_orthogonal
 from cictm.geometry.grid import Grid
@@ -62,13 +63,19 @@ class Picture(NamedTuple):
 
 
 class Planes:
-    """An axial, a coronal and a sagittal slice, given the affine (4×4, LPS mm) from MNI152 to the fixed world."""
+    """An axial, a coronal and a sagittal slice, given the affine (4×4, LPS mm) from MNI152 to a scan's world.
 
-    def __init__(self, mni_affine: np.ndarray, registered: Callable[[Grid], np.ndarray]) -> None:
+    They cut the lateral ventricles, or else a point of that world.
+    """
+
+    def __init__(
+        self, mni_affine: np.ndarray, registered: Callable[[Grid], np.ndarray], through: np.ndarray | None = None
+    ) -> None:
+        through_mni = _THROUGH_MNI if through is None else apply_affine(np.linalg.inv(mni_affine), through)
         pixel = _PIXEL_MM * nearest_orthogonal(mni_affine[:3, :3])
         self._grids = []
         for view, height in _HEIGHTS.items():
-            centre = apply_affine(mni_affine, np.where(view.normal != 0, _THROUGH_MNI, _MIDDLE_MNI))
+            centre = apply_affine(mni_affine, np.where(view.normal != 0, through_mni, _MIDDLE_MNI))
             self._grids.append(view.grid(centre, _WIDTH, height, pixel))
         self._inside = np.vstack([registered(grid)[0] for grid in self._grids])
 
@@ -83,6 +90,10 @@ class Planes:
     def outlined(self, title: str, sample: Sampler, edges: Sampler) -> Picture:
         """A scan, with yellow wherever `edges` is 1."""
         return Picture(title, _address(self.marked(sample, self.values(edges) > 0.6)), None)
+
+    def with_outline_of(self, title: str, sample: Sampler, mask: Sampler) -> Picture:
+        """A scan, with the outline of a 0-or-1 `mask` in yellow."""
+        return Picture(title, _address(self.marked(sample, outline(self.values(mask) > 0.5))), None)
 
     def marked(self, sample: Sampler, marks: np.ndarray) -> np.ndarray:
         """The [row, column, RGB] pixels of a scan, from 0 to 1, with yellow at the boolean [row, column] `marks`."""
@@ -108,6 +119,11 @@ class Planes:
     def values(self, sample: Sampler) -> np.ndarray:
         """The [row, column] values of an image in the three slices, one below the other."""
         return np.vstack([sample(grid).array[0] for grid in self._grids])
+
+
+def outline(region: np.ndarray) -> np.ndarray:
+    """The outermost pixels of a boolean [row, column] region."""
+    return region & ~ndimage.binary_erosion(region)
 
 
 def jpeg(pixels: np.ndarray) -> bytes:

@@ -6,7 +6,7 @@ from typing import cast
 from cictm.io.images import Source
 from cictm.io.transforms import TransformSource
 from cictm.networks.weights import bundled_anatomy
-from cictm.options import Device, Method, RegistrationOptions
+from cictm.options import Device, Lesions, Method, Pair, RegistrationOptions
 from cictm.pipeline.driver import ScanSource, driving, input_files
 from cictm.pipeline.stages import run_stages, stage_count
 from cictm.preprocessing.scan import Scan
@@ -22,6 +22,8 @@ def register(
     moving: Source,
     method: Method = "refined",
     *,
+    pair: Pair = "auto",
+    lesions: Lesions = "auto",
     smoothness: float = 1.0,
     weights: str | os.PathLike[str] | None = None,
     device: Device = "auto",
@@ -40,13 +42,16 @@ def register(
         fixed: A path, a SimpleITK, nibabel or ANTs image, or "mni152". Results are on this scan's grid.
         moving: The scan that is warped, in any of those forms.
         method: "refined" (network, then refinement), "network", "affine" or "rigid".
+        pair: What the scans are, if that is not to be guessed: "people", or a person and a template; one patient's
+            "sequences", which are aligned rigidly; or one patient's "visits", which get a stiff warp.
+        lesions: Between people, "auto" finds tumours, cavities and large infarcts and leaves them out; "none" does not.
         smoothness: Of the refinement, from 0.25 to 10; larger is smoother.
         weights: A weights file; None for the bundled one; "none" to refine with nothing that was learned.
         device: "auto" takes a CUDA GPU if one works, and otherwise the CPU.
         threads: CPU threads; by default as many as torch uses.
         fixed_mask: The brain (non-zero) in the fixed scan's world, on any grid, instead of finding it.
         moving_mask: The brain in the moving scan's world.
-        fixed_exclude: Regions (non-zero) of the fixed scan that are not matched, such as lesions, on any grid.
+        fixed_exclude: Regions (non-zero) of the fixed scan not to match, on any grid, in place of found lesions.
         moving_exclude: Regions of the moving scan that are not matched.
         initial: A rigid or affine start, or its file, that takes fixed points to moving points as `forward` does.
         progress: Called as each stage starts, with its description and the fraction of stages done.
@@ -55,7 +60,7 @@ def register(
     Raises:
         InputError: With one line that says which input or option is refused, and why.
     """
-    options = RegistrationOptions(method, smoothness, weights, device, threads, initial)
+    options = RegistrationOptions(method, smoothness, weights, device, threads, initial, pair, lesions)
     fixed_source = ScanSource(fixed, "fixed", fixed_mask, fixed_exclude)
     moving_source = ScanSource(moving, "moving", moving_mask, moving_exclude)
     inputs = input_files(fixed_source, moving_source, initial)
@@ -77,7 +82,8 @@ def register_scans(
         alignment, images = run_stages(fixed, moving, driver)
         record = driver.record(
             weights_sha256=alignment.weights.sha256 if alignment.weights else None,
-            anatomy_sha256=bundled_anatomy().sha256 if alignment.used_anatomy_features else None,
+            anatomy_sha256=bundled_anatomy().sha256 if alignment.brains[0].anatomy else None,
+            anatomy_features=alignment.used_anatomy_features,
             smoothness_used=alignment.smoothness,
             methods=methods_text.registration_paragraph(options, alignment.weights, alignment),
         )

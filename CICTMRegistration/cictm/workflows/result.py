@@ -101,14 +101,24 @@ class Registration:
         return self._itk_image("moving_mask")
 
     @cached_property
+    def fixed_excluded(self) -> sitk.Image | None:
+        """What was left out of the fixed scan (1), whether found or given, on its grid; None if nothing was."""
+        return self._extra_image("fixed_excluded")
+
+    @cached_property
+    def moving_excluded(self) -> sitk.Image | None:
+        """What was left out of the moving scan (1), whether found or given, on its grid; None if nothing was."""
+        return self._extra_image("moving_excluded")
+
+    @cached_property
     def rigid(self) -> sitk.Image | None:
         """The moving scan, rigidly aligned on the fixed grid. Only one person's two scans in one contrast have it."""
-        return self._itk_image("rigid") if "rigid" in result_folder.images_of(self.report) else None
+        return self._extra_image("rigid")
 
     @cached_property
     def difference(self) -> sitk.Image | None:
         """The image `rigid` minus the fixed scan, in % of the brain's intensity range, and 0 outside the brain."""
-        return self._itk_image("difference") if "difference" in result_folder.images_of(self.report) else None
+        return self._extra_image("difference")
 
     @cached_property
     def report(self) -> RegistrationReport:
@@ -139,6 +149,9 @@ class Registration:
     def _write(self, name: str, path: Path) -> None:
         write_nifti(self.outputs.image(name), path, _pixel_type(name))
 
+    def _extra_image(self, name: str) -> sitk.Image | None:
+        return self._itk_image(name) if name in result_folder.images_of(self.report) else None
+
     def _itk_image(self, name: str) -> sitk.Image:
         with thread_owner.limited_to(self._threads):
             volume = self.outputs.image(name)
@@ -146,7 +159,7 @@ class Registration:
 
 
 def _pixel_type(name: str) -> type:
-    return np.uint8 if name.endswith("_mask") else np.float32
+    return np.uint8 if name.endswith(("_mask", "_excluded")) else np.float32
 
 
 @dataclass

@@ -52,14 +52,19 @@ def with_enhancing_vessels(image: Tensor, patch: Patch, t1: Tensor, random: np.r
     return image + random.uniform(0.6, 1.5) * vessels * in_fluid
 
 
-def surroundings(head: Tensor, patch: Patch, mask: Tensor, levels: TissueLevels, random: np.random.Generator) -> Tensor:
-    """Skull, scalp and face in another contrast than the `head`'s T1. Air stays dark, and bone may be as in CT."""
+def surroundings(head: Tensor, patch: Patch, levels: TissueLevels, random: np.random.Generator) -> Tensor:
+    """Skull, scalp and face in another contrast than the `head`'s T1. Air stays dark."""
     image = _mapped(head, np.array([0, 0.06, 0.25, 0.5, 0.9, 1.6]), np.array([0, 0.03, *random.uniform(0.05, 1.1, 4)]))
-    image *= random.uniform(0.3, 1.4)
-    if random.random() < 0.15:
-        bone = (8 * patch.blurred(mask, 5)).clamp(max=1) * ((0.35 - head) / 0.15).clamp(0, 1)
-        image = torch.lerp(image, torch.tensor(random.uniform(2, 4) * levels.grey), bone.square())
+    image *= random.uniform(0.15, 1.4)
     return torch.lerp(image, torch.tensor(levels.fluid), patch.blurred(torch.from_numpy(patch.labels > 0), 0.8))
+
+
+def with_bone(around: Tensor, head: Tensor, patch: Patch, mask: Tensor, random: np.random.Generator) -> Tensor:
+    """The surroundings with bright bone, as in CT: in a shell, and where the `head`'s T1 is dark near the brain."""
+    nearness = patch.blurred(mask, 5)
+    shell = (20 * (nearness - random.uniform(0.04, 0.25))).clamp(0, 1)
+    dark = (8 * nearness).clamp(max=1) * ((0.35 - head) / 0.15).clamp(0, 1)
+    return torch.lerp(around, torch.tensor(random.uniform(2, 3.5)), torch.maximum(shell, dark.square()))
 
 
 def stripping_weight(patch: Patch, mask: Tensor, t1: Tensor, random: np.random.Generator) -> Tensor:
@@ -101,5 +106,5 @@ def reshaded(image: Tensor, patch: Patch, random: np.random.Generator, *, bias: 
     tones = np.cumsum([0, *np.exp(random.normal(0, 0.25, 5))])
     values = _mapped(sharpened, np.array([*np.linspace(0, 1.2, 6), 4]), np.array([*tones / tones[-1], 3.3]))
     values = values ** float(np.exp(random.normal(0, 0.15))) * torch.exp(bias * smooth_noise(3, random)[0])
-    values += 0.04 * random.random() ** 2 * torch.from_numpy(random.standard_normal(values.shape, np.float32))
+    values += 0.07 * random.random() ** 3 * torch.from_numpy(random.standard_normal(values.shape, np.float32))
     return values.abs() * (image > 0.01)

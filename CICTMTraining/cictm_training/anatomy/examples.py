@@ -14,25 +14,27 @@ from cictm_training.anatomy.patch import Patch, random_patch
 from cictm_training.anatomy.regions import Regions
 from cictm_training.anatomy.subjects import LATERAL_VENTRICLES, Subject, TissueLevels
 
-MASKS = ("brain", "lesion")
+OUTPUTS = ("brain", "lesion", "t1")
 IGNORED = -100  # torch's own value for a target that does not count
 
 _VOXELS = 16000
+_WHITE_MATTER_LEVEL = 0.8  # in the synthetic T1
 _SHARE_IN_DRAWN_CONTRAST = 0.45  # of the examples from subjects who have only a T1
-_SHARE_WITH_HEAD = 0.3
+_DRAWN_MODALITIES = {"mri": 0.84, "ct": 0.1, "pet": 0.06}
+_SHARE_WITH_HEAD = 0.35
 _SHARE_WITH_LESION = 0.3
 
 
 class Example(NamedTuple):
     """An image on a window of `GRID`, and its targets at [n] flat indices, the `voxels`.
 
-    `regions` has the number of each voxel's region, or `IGNORED`. `masks` is [n, mask] from 0 to 1, or NaN if unknown.
+    `regions` has the number of each voxel's region, or `IGNORED`. `outputs` is [n, output] from 0 to 1, NaN if unknown.
     """
 
     image: Volume
     voxels: Tensor
     regions: Tensor
-    masks: Tensor
+    outputs: Tensor
 
 
 def random_example(
@@ -43,8 +45,9 @@ def random_example(
     mask = patch.sample(subject.mask)
     t1 = patch.sample(subject.images[0]) / mask.clamp(min=0.5)
     drawn = len(subject.images) == 1 and random.random() < _SHARE_IN_DRAWN_CONTRAST
+    modality = random.choice(list(_DRAWN_MODALITIES), p=list(_DRAWN_MODALITIES.values())) if drawn else "mri"
     if drawn:
-        levels = _random_levels(patients, random)
+        levels = _random_levels(modality, patients, random)
         image = contrast.in_contrast(t1, patch, levels, regions, random)
     else:
         number = int(random.integers(len(subject.images)))
@@ -53,6 +56,7 @@ def random_example(
     if random.random() < 0.7:  # ventricles that were widened would otherwise be full of their own walls
         deep = (3 * patch.blurred(patch.share_of(LATERAL_VENTRICLES), 1.5) - 2).clamp(min=0)
         image = torch.lerp(image, torch.tensor(levels.fluid), 0.85 * deep)
+        t1 = torch.lerp(t1, torch.tensor(subject.levels[0].fluid), 0.85 * deep)
     if random.random() < 0.15:
         image = contrast.with_white_matter_lesions(image, patch, levels, random)
     if random.random() < 0.08:
@@ -60,15 +64,21 @@ def random_example(
     image, lesion = _with_lesion(image, patch, levels, patients, random)
     lesion = lesion * mask
 
-    with_head = subject.head is not None and random.random() < _SHARE_WITH_HEAD
-    around = torch.zeros_like(image) if subject.head is None else patch.sample(subject.head)
+    with_head = subject.head is not None and random.random() < (_SHARE_WITH_HEAD if modality == "mri" else 0.6)
+    head = around = torch.zeros_like(image) if subject.head is None else patch.sample(subject.head)
     if subject.head is not None and drawn:
-        around = contrast.surroundings(around, patch, mask, levels, random)
+        around = contrast.surroundings(head, patch, levels, random)
+    if with_head and modality == "ct":
+        around = contrast.with_bone(around, head, patch, mask, random)
     image = torch.lerp(around, image, mask)
     if not with_head:
         image *= torch.maximum(contrast.stripping_weight(patch, mask, t1, random), lesion)
-    if random.random() < (0.4 if drawn else 0.12):
+    if modality == "pet":
+        image = patch.blurred(image, random.uniform(1.8, 3.5))
+    elif random.random() < (0.4 if drawn else 0.12):
         image = contrast.in_thick_slices(image, random)
+    elif drawn and random.random() < 0.1:  # as in EPI
+        image = patch.blurred(image, random.uniform(1, 2.2))
     in_view = (
         contrast.field_of_view(patch, random) if random.random() < 0.08 else torch.ones_like(mask, dtype=torch.bool)
     )
@@ -80,12 +90,24 @@ def random_example(
     numbers = regions.numbers_of(patch.labels.ravel()[voxels])
     targets = torch.from_numpy(regions.mirrored[numbers] if patch.mirrored else numbers)
     brain = mask if subject.head is not None else torch.full_like(mask, torch.nan)  # others' stripping is no truth
-    masks = torch.stack([brain.flatten()[voxels], lesion.flatten()[voxels]], dim=1)
-    return Example(Volume(image[None], patch.grid), voxels, targets.masked_fill(masks[:, 1] > 0.3, IGNORED), masks)
+    in_lesion = lesion > 0.3
+    synthetic = _standard_t1(t1, subject.levels[0]) * mask
+    outputs = torch.stack([brain, lesion, synthetic.masked_fill(in_lesion, torch.nan)]).flatten(1)[:, voxels].T
+    targets = targets.masked_fill(in_lesion.flatten()[voxels], IGNORED)
+    return Example(Volume(image[None], patch.grid), voxels, targets, outputs)
 
 
-def _random_levels(patients: Sequence[Subject], random: np.random.Generator) -> TissueLevels:
-    """Mostly near those of a real scan that is not the T1, and otherwise any."""
+def _standard_t1(t1: Tensor, levels: TissueLevels) -> Tensor:
+    """A [z, y, x] T1 from 0 to 1, with its white matter at one level for all subjects."""
+    return (t1 * (_WHITE_MATTER_LEVEL / levels.white)).clamp(max=1)
+
+
+def _random_levels(modality: str, patients: Sequence[Subject], random: np.random.Generator) -> TissueLevels:
+    """In MRI, mostly near those of a real scan that is not the T1, and otherwise any."""
+    if modality == "ct":
+        return TissueLevels(fluid=random.uniform(0.05, 0.4), grey=0.9, white=random.uniform(0.55, 0.8))
+    if modality == "pet":
+        return TissueLevels(fluid=random.uniform(0.01, 0.1), grey=1.1, white=random.uniform(0.2, 0.6))
     real = [levels for patient in patients for levels in patient.levels[1:]]
     if real and random.random() < 0.65:
         levels = np.array(real[random.integers(len(real))]) * np.exp(random.normal(0, [0.25, 0.08, 0.08]))

@@ -101,7 +101,7 @@ class Subject:
 
 
 def load_subject(rows: Sequence[ScanRecord], folder: Path) -> Subject:
-    """From one person's rows of a table: the T1 with its labels and lesion, then other contrasts that line up with it.
+    """From one person's rows of a table: the T1 with its labels, mask and lesion, then aligned other contrasts.
 
     What is preprocessed is kept in `folder`, under a name that follows the voxels.
     """
@@ -111,9 +111,10 @@ def load_subject(rows: Sequence[ScanRecord], folder: Path) -> Subject:
     if labels and not all(np.isin(labels.array, tissue).any() for tissue in (LATERAL_VENTRICLES, CORTEX, WHITE_MATTER)):
         raise InputError(f"The labels of {first.name!r} must be numbered as in the MICCAI 2012 protocol or in DLMUSE.")
     lesion = read_image(first.exclude, "exclusion mask", is_mask=True) if first.exclude else None
-    path = folder / f"{hashlib.sha256(cache_key(*scans, lesion).encode()).hexdigest()[:20]}.npz"
+    mask = read_image(first.mask, "mask", is_mask=True) if first.mask else None
+    path = folder / f"{hashlib.sha256(cache_key(*scans, lesion, mask).encode()).hexdigest()[:20]}.npz"
     if not path.exists():
-        _store(path, scans, lesion)
+        _store(path, scans, lesion, mask)
     with np.load(path) as file:
 
         def stored(name: str, top: float = 1.0) -> Quantised:
@@ -130,13 +131,13 @@ def load_subject(rows: Sequence[ScanRecord], folder: Path) -> Subject:
         )
 
 
-def _store(path: Path, scans: Sequence[Volume], lesion: Volume | None) -> None:
+def _store(path: Path, scans: Sequence[Volume], lesion: Volume | None, mask: Volume | None) -> None:
     """The lesion is not left out of the preprocessing, since the network must find it in scans where it was not."""
-    brain = preprocess(scans[0], "scan")
+    brain = preprocess(scans[0], "scan", mask)
     brains = [brain, *(preprocess(scan, "scan", brain.mask) for scan in scans[1:])]
     volumes = {f"image{number}": each.pyramid.levels[1] for number, each in enumerate(brains)}
     volumes["mask"] = brain.mask.coarsened(2)
-    if brain.mask_source == "deepbet":
+    if brain.mask_source in ("given", "network"):
         volumes["head"] = _head(scans[0], brain)
     if lesion is not None:
         volumes["lesion"] = Volume.from_array(lesion.array != 0, lesion.grid).coarsened(2)

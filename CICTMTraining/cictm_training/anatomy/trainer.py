@@ -1,8 +1,10 @@
 """The anatomy network's training loop. Each example follows from its step's number, so a resumed run sees the same."""
 
 import logging
+import os
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cictm import resources
 from cictm.errors import InputError
 from cictm.io import output_dir
 from cictm.io.atomic import atomic_write
+from cictm.io.paths import as_path
 from cictm.io.scan_table import read_scan_table
 from cictm.io.scan_table.record import ScanRecord
+from cictm.io.tables import parse_number, plain, read_table
 from cictm.networks.anatomy import AnatomyConfig, AnatomyNetwork
 from cictm.networks.weights import Weights, load_weights, save_weights
-from cictm_training.anatomy.examples import MASKS, Example, random_example
+from cictm.runtime import threads as thread_owner
+from cictm_training.anatomy.examples import OUTPUTS, Example, random_example
 from cictm_training.anatomy.regions import Regions
 from cictm_training.anatomy.subjects import Subject, load_subject
 from cictm_training.anatomy.validation import model_labelled, validate
@@ -26,6 +32,9 @@ from cictm_training.data.split import split
 from cictm_training.training.optimiser import MuonAndAdam
 from cictm_training.training.state import CHECKPOINT, WEIGHTS
 
+PathLike = str | os.PathLike[str]
+
+_STEPS = 26000
 _RATE = 3e-3
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.7  # of the run, at its end
@@ -33,36 +42,50 @@ _STEPS_BETWEEN_SAVES = 250
 _STEPS_BETWEEN_VALIDATIONS = 2500
 _SHARES = (0.68, 0.14, 0.18)  # of the examples: from labelled people, from unlabelled ones, and from patients
 _EXTRA_BLOCKS = (0, 1, 2)
+_OUTPUT_WEIGHTS = (1.0, 2.5, 8.0)  # in the loss
 
 log = logging.getLogger(__name__)
 
 
 def train_anatomy(
-    scans: Path,
-    folder: Path,
-    steps: int,
+    scans: PathLike,
+    output: PathLike,
     *,
-    patients: Path | None = None,
-    validation_patients: Path | None = None,
-    start: Path | None = None,
+    max_steps: int | None = None,
+    patients: PathLike | None = None,
+    validation_patients: PathLike | None = None,
+    label_names: PathLike | None = None,
+    start: PathLike | None = None,
+    threads: int | None = None,
 ) -> Path:
-    """Train an anatomy network in `folder`, or go on with the run that is there. Gives the path of its weights.
+    """Train an anatomy network on the CPU, or go on with the run that is in `output`. Gives the path of its weights.
 
     Args:
-        scans: A table of healthy T1 scans, some with `labels`. Its people are split as `cictm prepare` splits them.
-        folder: For the preprocessed scans, the checkpoint and the weights.
-        steps: Of the whole run.
+        scans: A table of healthy T1 scans, some with `labels`, and any whole head with its `mask` if there is one.
+            Its people are split as `prepare` splits them.
+        output: The folder for the preprocessed scans, the checkpoint and the weights.
+        max_steps: The steps of the whole run.
         patients: A table with the columns subject, image and exclude. Each subject's first row is the T1, with any
             lesion under `exclude`. The further rows are other contrasts, which line up with it.
         validation_patients: The same for patients who are only scored.
-        start: Weights to go on from, trained on the same labels. They also label the patients and the scans that have
-            no labels; without them, those are not used.
+        label_names: A table with the columns label and name. By default, the names in the starting weights.
+        start: Weights to go on from, trained on the same labels, or "bundled". They also label the patients and the
+            scans that have no labels; without them, those are not used.
+        threads: CPU threads; by default as many as torch uses.
+
+    Raises:
+        InputError: If a table, a scan or the folder is refused.
     """
-    earlier = load_weights(start, AnatomyNetwork) if start else None
-    with output_dir.lock_output_dir(folder, "subjects", (CHECKPOINT, WEIGHTS)):
+    earlier = (
+        load_weights(resources.ANATOMY if start == "bundled" else as_path(start), AnatomyNetwork) if start else None
+    )
+    names = _read_names(as_path(label_names)) if label_names else _names_in(earlier)
+    folder = as_path(output)
+    steps = max_steps or _STEPS
+    with thread_owner.limited_to(threads), output_dir.lock_output_dir(folder, "subjects", (CHECKPOINT, WEIGHTS)):
         cache = folder / "subjects"
         cache.mkdir(exist_ok=True)
-        entries = read_scan_table(scans)
+        entries = read_scan_table(as_path(scans))
         parts = split((entry.person for entry in entries), {})
         healthy = [load_subject([entry], cache) for entry in entries if parts[entry.person] == "train"]
         held_out = [
@@ -72,7 +95,7 @@ def train_anatomy(
         if not (labelled and held_out):
             raise InputError(f"The table {str(scans)!r} needs labelled scans in its train and its validation part.")
         regions = Regions.of(labelled)
-        network = _network(regions, earlier)
+        network = _network(regions, names, earlier)
         groups: list[list[Subject]] = [labelled, [], []]
         if earlier:
             groups[1] = [model_labelled(each, earlier.network, regions) for each in healthy if not each.labels]
@@ -107,18 +130,35 @@ def train_anatomy(
     return folder / WEIGHTS
 
 
-def _patients(table: Path | None, cache: Path) -> list[Subject]:
+def _read_names(path: Path) -> dict[int, str]:
+    table = read_table(path, lambda cells: {"label", "name"} <= set(map(plain, cells)), "columns label and name")
+    names = {}
+    for line, cells in table.rows:
+        row = dict(zip(map(plain, table.header), cells, strict=False))
+        if (label := parse_number(row.get("label", ""))) is None or label % 1 or not row.get("name"):
+            raise InputError(f"There must be a whole number and a name in {line}.")
+        names[int(label)] = row["name"]
+    return names
+
+
+def _names_in(weights: Weights[AnatomyNetwork] | None) -> dict[int, str]:
+    return dict(zip(weights.network.config.labels, weights.network.config.names, strict=False)) if weights else {}
+
+
+def _patients(table: PathLike | None, cache: Path) -> list[Subject]:
     rows: dict[str, list[ScanRecord]] = defaultdict(list)
-    for entry in read_scan_table(table) if table else ():
+    for entry in read_scan_table(as_path(table)) if table else ():
         rows[entry.person].append(entry)
     return [load_subject(own, cache) for own in rows.values()]
 
 
-def _network(regions: Regions, earlier: Weights[AnatomyNetwork] | None) -> AnatomyNetwork:
-    """A new network, which starts as the `earlier` one does, even if that has fewer blocks and no masks."""
+def _network(regions: Regions, names: Mapping[int, str], earlier: Weights[AnatomyNetwork] | None) -> AnatomyNetwork:
+    """A new network, which starts as the `earlier` one does, even if that has fewer blocks and no outputs."""
     torch.manual_seed(0)
     labels = tuple(regions.labels.tolist())
-    network = AnatomyNetwork(AnatomyConfig(len(labels), extra_blocks=_EXTRA_BLOCKS, labels=labels, masks=MASKS))
+    named = tuple(names.get(label, f"Label {label}") for label in labels)
+    config = AnatomyConfig(len(labels), extra_blocks=_EXTRA_BLOCKS, labels=labels, names=named, outputs=OUTPUTS)
+    network = AnatomyNetwork(config)
     if earlier is None:
         network.codes.copy_(regions.codes(network.config.code_length))
     elif earlier.network.config.regions != len(labels):
@@ -141,13 +181,13 @@ def _resume(checkpoint: Path, network: AnatomyNetwork, optimiser: MuonAndAdam) -
 
 
 def _loss(network: AnatomyNetwork, example: Example, emphasis: Tensor) -> Tensor:
-    """Cross-entropy of the regions, weighted by `emphasis`, and of each mask where it is known."""
+    """Cross-entropy of the regions, weighted by `emphasis`, and of each output where it is known."""
     with torch.autocast("cpu", torch.bfloat16):
         scores = network.scores(network(example.image), example.voxels)
-    of_regions, of_masks = scores.float().split([network.config.regions, len(MASKS)], dim=1)
-    errors = F.binary_cross_entropy_with_logits(of_masks, example.masks.nan_to_num(), reduction="none")
-    mask_loss = (errors * example.masks.isfinite()).mean(dim=0) @ torch.tensor([1.0, 2.5])
-    return F.cross_entropy(of_regions, example.regions, weight=emphasis) + mask_loss
+    of_regions, of_outputs = scores.float().split([network.config.regions, len(OUTPUTS)], dim=1)
+    errors = F.binary_cross_entropy_with_logits(of_outputs, example.outputs.nan_to_num(), reduction="none")
+    output_loss = (errors * example.outputs.isfinite()).mean(dim=0) @ torch.tensor(_OUTPUT_WEIGHTS)
+    return F.cross_entropy(of_regions, example.regions, weight=emphasis) + output_loss
 
 
 def _record(

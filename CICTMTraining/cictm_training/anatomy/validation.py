@@ -32,7 +32,7 @@ def _predict(network: AnatomyNetwork, image: Quantised, mni_affine: np.ndarray) 
     voxels, scores = _scores(network, image, mni_affine)
     numbers = np.zeros(np.prod(GRID.shape), int)
     numbers[voxels] = scores[:, : network.config.regions].argmax(dim=1)
-    masks = np.zeros((len(network.config.masks), len(numbers)), bool)
+    masks = np.zeros((len(network.config.outputs), len(numbers)), bool)
     masks[:, voxels] = (scores[:, network.config.regions :] > 0).T
     return numbers, masks
 
@@ -58,11 +58,11 @@ def validate(
     figures = defaultdict(list)
     for subject in labelled:
         wanted = regions.numbers_of(subject.labels_at(GRID.voxel_centres()).ravel())
-        found, (_, lesion) = _predict(network, subject.images[0], subject.mni_affine)
+        found, (_, lesion, _) = _predict(network, subject.images[0], subject.mni_affine)
         figures["t1_dice"].append(_region_dice(wanted * (found > 0), found))
         figures["false_lesion_ml"].append(lesion.sum() * GRID.voxel_volume / 1000)
         if subject.head:
-            found, (brain, _) = _predict(network, subject.head, subject.mni_affine)
+            found, (brain, _, _) = _predict(network, subject.head, subject.mni_affine)
             figures["head_dice"].append(_region_dice(wanted, found))
             figures["brain_dice"].append(_mask_dice(subject.mask, subject.mni_affine, brain))
     for patient in patients:

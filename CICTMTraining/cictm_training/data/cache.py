@@ -62,7 +62,7 @@ def is_complete(path: Path) -> bool:
 
 
 def mask_source(path: Path) -> str:
-    """How a prepared scan's brain mask was found: given, stripped or deepbet, for example."""
+    """How a prepared scan's brain mask was found: given, stripped or network, for example."""
     with _opened(path) as file:
         return str(file["mask_source"])
 

@@ -18,11 +18,14 @@ from cictm.errors import RunError
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.volume import Volume
 from cictm.io.transforms import tabulated
+from cictm.networks.anatomy import predict_anatomy
 from cictm.networks.inference import FieldNetwork, Prediction, predict
+from cictm.networks.weights import bundled_anatomy
 from cictm.pipeline.pair_type import STIFFER_FOR_AN_AVERAGE
 from cictm.pipeline.policy import Policy
 from cictm.pipeline.stages import estimate_deformation
 from cictm.registration.inversion import solve_transform_pair
+from cictm.registration.linear import NormalisedImage, mni_affines_agree
 from cictm.runtime import threads as thread_owner
 from cictm_training.scoring.cases import Case
 
@@ -55,13 +58,17 @@ def raw(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
 
 def refined(network: FieldNetwork, device: torch.device, case: Case) -> Prediction:
     """What `register` does for two people's T1 scans, solved in the halfway space instead of the scans' own."""
-    fixed, moving = (
-        scan.normalised._replace(pyramid=scan.normalised.pyramid.to(device)) for scan in (case.fixed, case.moving)
-    )
-    policy = Policy(smoothness=STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0)
+    fixed, moving = (_with_features(scan.normalised, device) for scan in (case.fixed, case.moving))
+    uses_features = mni_affines_agree(fixed, moving, case.affines)
+    policy = Policy(smoothness=STIFFER_FOR_AN_AVERAGE if case.to_template else 1.0, anatomy_features=uses_features)
     field = estimate_deformation(fixed, moving, case.affines, network.cpu(), policy).field
     solved = solve_transform_pair(field, HalfwayAffines(np.eye(4), np.eye(4)), case.grid, case.grid)
     return Prediction(*(transform.residual for transform in solved.transforms))
+
+
+def _with_features(brain: NormalisedImage, device: torch.device) -> NormalisedImage:
+    anatomy = predict_anatomy(bundled_anatomy().network.copy_on(device), brain.pyramid, brain.mni_affine)
+    return brain._replace(pyramid=brain.pyramid.to(device), features=anatomy.features.to(device))
 
 
 def imported_ants() -> ModuleType:

@@ -13,7 +13,7 @@ from pydicom import uid
 
 import synthetic
 from cictm.io.dicom import headers
-from cictm.io.images import read_image
+from cictm.io.images import read_image, read_scan
 from small_scans import (
     POINTS,
     UID_ROOT,
@@ -44,6 +44,11 @@ def test_a_series_is_read_from_its_folder_or_any_file(tmp_path, syntax):
     paths = written(slices(voxels=VOXELS.astype("<i2" if syntax.is_little_endian else ">i2")), tmp_path, syntax=syntax)
     assert_reads_as(tmp_path)
     assert_reads_as(paths[4])
+
+
+def test_the_patient_id_is_read_to_be_compared(tmp_path):
+    written(slices(), tmp_path)
+    assert read_scan(tmp_path, "scan").patient == "Doe77"
 
 
 def test_itk_agrees_on_what_these_files_mean(tmp_path):

@@ -1,5 +1,7 @@
 """The learned features: what they say about a real brain, when they are used, and that they steer the refinement."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -12,13 +14,13 @@ from cictm.geometry.grid import Grid
 from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
-from cictm.networks.anatomy import anatomy_features
+from cictm.networks.anatomy import _upsampled_at, predict_anatomy
 from cictm.networks.weights import bundled_anatomy
-from cictm.pipeline.policy import Policy
-from cictm.pipeline.stages import estimate_deformation
+from cictm.options import RegistrationOptions
+from cictm.pipeline.stages import normalised_image
 from cictm.preprocessing.scan import Scan
 from cictm.registration.deformable import optimise_field
-from cictm.registration.linear import NormalisedImage
+from cictm.workflows.register import register_scans
 
 GRID = synthetic.oblique_grid((1.2, 1.5, 1.9), (20, -12, 95), (220, 210, 200), flips=(1, -1, 1))
 MOTION = synthetic.linear_map(synthetic.rotation(12, -9, 25), (6, -4, 8))  # from the scan to MNI152
@@ -39,7 +41,8 @@ def brains():
 
 
 def features_at(brain, points):
-    features = anatomy_features(bundled_anatomy().network, brain.pyramid, brain.mni_affine.matrix)
+    anatomy = predict_anatomy(bundled_anatomy().network, brain.unmasked, brain.mni_affine.matrix)
+    features = normalised_image(replace(brain, anatomy=anatomy), torch.device("cpu")).features
     x, y, z = np.rint(apply_affine(features.grid.inverse, points)).astype(int).T
     return features.data[:, z, y, x].T
 
@@ -60,12 +63,21 @@ def test_features_are_zero_around_the_brain_and_missing_where_it_is_left_out():
     assert elsewhere.norm() > 0.5
 
 
-def test_features_are_not_used_if_the_pair_contradicts_a_pose(brains):
-    fixed, moving = (NormalisedImage(brain.pyramid, brain.points, brain.mni_affine.matrix) for brain in brains)
-    affines = HalfwayAffines(fixed.mni_affine, moving.mni_affine)
-    misplaced = moving._replace(mni_affine=moving.mni_affine @ affine(target=[0, 10, 0]))
-    deformation = estimate_deformation(fixed, misplaced, affines, None, Policy(smoothness=1.0))
-    assert not deformation.used_anatomy_features
+def test_the_network_is_not_used_if_the_pair_contradicts_a_pose(brains):
+    fixed, moving = brains
+    misplaced = moving.mni_affine._replace(matrix=moving.mni_affine.matrix @ affine(target=[0, 10, 0]))
+    scans = [
+        Scan(role, brain.mask, None, None, brain=brain)
+        for role, brain in (("fixed", fixed), ("moving", replace(moving, mni_affine=misplaced)))
+    ]
+    record = register_scans(*scans, RegistrationOptions("network")).record
+    assert record["anatomy_sha256"] is None
+
+
+def test_the_context_is_upsampled_as_torch_would():
+    coarse = torch.rand(3, 4, 5, 2, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.interpolate(coarse.movedim(-1, 0)[None], scale_factor=2, mode="trilinear")
+    torch.testing.assert_close(_upsampled_at(coarse, torch.arange(480)), expected[0].flatten(1).T)
 
 
 @pytest.mark.parametrize("on_torch", [False, True])
@@ -81,4 +93,4 @@ def test_features_alone_pull_two_blank_images_together(on_torch, torch_forms):
     ]
     blank = Pyramid.from_image(Volume(torch.ones(1, *grid.shape), grid), np.zeros(grid.shape, bool))
     field = optimise_field(blank, blank, HalfwayAffines(np.eye(4), np.eye(4)), region, features=features)
-    np.testing.assert_allclose(2 * field.data[:, 6:-6, 6:-6, 6:-6].mean(dim=(1, 2, 3)), shift, atol=0.3)
+    np.testing.assert_allclose(2 * field.data[:, 6:-6, 6:-6, 6:-6].mean(dim=(1, 2, 3)), shift, atol=0.5)

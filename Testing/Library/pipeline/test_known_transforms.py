@@ -37,8 +37,8 @@ def test_refinement_works_without_the_network(a_pair):
     result = cictm.register(a_pair.fixed, a_pair.moving, weights="none")
     assert error(result, a_pair.truth) < 0.6
     assert result.report["weights_sha256"] is None
-    assert result.report["anatomy_sha256"] is None
-    assert not {"network", "anatomy"} & set(result.report["seconds"])
+    assert not result.report["anatomy_features"]
+    assert "network" not in result.report["seconds"]
 
 
 def test_swapping_the_scans_swaps_the_transforms(a_pair, a_result):

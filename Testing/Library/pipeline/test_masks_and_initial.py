@@ -17,7 +17,7 @@ def ball(grid, radius, centre=LESION):
     return like((distances(world_points(grid), centre) < radius).astype(np.uint8), grid)
 
 
-def test_an_excluded_mass_keeps_its_shape_although_it_has_pushed_the_tissue_aside():
+def test_an_excluded_mass_keeps_its_volume_although_it_has_pushed_the_tissue_aside():
     def inwards(points):
         return -0.3 * (points - LESION) * np.exp(-((distances(points, LESION)[..., None] / 25) ** 2))
 

@@ -55,7 +55,7 @@ def two_visits(colin):
 def test_one_persons_growing_lesion_shows_in_the_difference_and_the_log_jacobian(two_visits):
     report, radii = two_visits.report, distances(world_points(GRID), LESION)
     assert (report["verdict"], report["same_person"], report["contrasts_differ"]) == ("pass", True, False)
-    assert (report["anatomy_sha256"], report["smoothness_used"]) == (None, 3)
+    assert (report["anatomy_features"], report["smoothness_used"], report["fixed"]["lesions"]) == (False, 3, [])
     assert "do not measure on the warped scan" in report["notes"][0]
     change, rim = array(two_visits.difference), (radii > 8.7) & (radii < 10.1)
     assert change[rim].mean() < -20
@@ -74,14 +74,75 @@ def test_a_large_change_shows_whole_and_without_a_halo(colin, value, role):
     assert abs(change[(radii > 33) & (radii < 42) & brain].mean()) < 2
 
 
-def test_two_contrasts_with_a_wrong_voxel_size_keep_the_affine_and_say_so(colin):
+def test_two_contrasts_with_a_wrong_voxel_size_do_not_pass(colin):
     shrink = synthetic.linear_map(np.eye(3) * 1.06)
-    result = cictm.register(
-        synthetic.moved(sitk.Transform(), GRID, colin), synthetic.moved(shrink, OTHER_GRID, as_t2(colin))
-    )
-    assert error(result, shrink) < 0.6
-    assert "check the voxel sizes" in result.report["notes"][1]
-    assert "affine fit" in result.report["methods"]
+    scans = synthetic.moved(sitk.Transform(), GRID, colin), synthetic.moved(shrink, OTHER_GRID, as_t2(colin))
+    report = cictm.register(*scans).report
+    assert (report["pair"], report["reason_codes"][0]) == ("sequences", "not_rigid")
+    assert error(cictm.register(*scans, "affine"), shrink) < 0.6
+
+
+def as_flair(image):
+    """Fluid is dark, as in T1, but grey matter is brighter than white, so the two correlate weakly and both ways."""
+    values = np.interp(array(image), (0, 10, 45, 85, 115), (0, 10, 20, 110, 80))
+    noise = np.random.default_rng(0).normal(0, 8, values.shape)
+    return like(np.float32(np.abs(values + noise) * (values > 0)), image)
+
+
+def as_pet(image):
+    uptake = like(np.float32(np.interp(array(image), (0, 45, 75, 90, 110), (0, 0, 4, 4, 1))), image)
+    return sitk.SmoothingRecursiveGaussian(uptake, 2.5)
+
+
+@pytest.mark.parametrize(("recolour", "is_blurred"), [(as_flair, False), (as_pet, True)])
+def test_one_patients_other_sequence_is_not_warped(colin, recolour, is_blurred):
+    scans = synthetic.moved(sitk.Transform(), GRID, colin), synthetic.moved(MOTION, OTHER_GRID, recolour(colin))
+    result = cictm.register(*scans)
+    assert (result.report["pair"], result.report["reshaped"]) == ("sequences", False)
+    assert error(result, MOTION) < 1
+    assert ("moving_blurred" in result.report["reason_codes"]) == is_blurred
+    assert 'set the pair to "visits"' in result.report["notes"][0]
+
+
+def test_a_ct_of_the_whole_head_is_aligned_to_its_mri_but_not_vouched_for(colin):
+    head = sitk.ReadImage(resources.DEMO_SCAN, sitk.sitkFloat32)
+    skull = array(sitk.BinaryDilate(colin > 0, [6] * 3)) > 0
+    brain = np.interp(array(head), (10, 45, 85, 115), (5, 15, 40, 28))
+    units = np.select([array(colin) > 0, skull, array(head) > 20], [brain, 1000, 40], -1000) + 1000
+    ct = synthetic.moved(MOTION, OTHER_GRID, like(np.float32(units), head)) - 1000
+    result = cictm.register(synthetic.moved(sitk.Transform(), GRID, head), ct)
+    assert (result.report["pair"], result.report["reason_codes"]) == ("sequences", ["moving_is_ct"])
+    assert error(result, MOTION) < 1
+
+
+def test_a_stiff_warp_against_epi_distortion_can_be_asked_for(colin):
+    def bump(points):
+        return np.exp(-((distances(points, [0, -35, 0])[..., None] / 35) ** 2)) * [0, 5, 0]
+
+    distortion = synthetic.field_transform(bump)
+    scans = synthetic.moved(sitk.Transform(), GRID, colin), synthetic.moved(distortion, OTHER_GRID, as_t2(colin))
+    result = cictm.register(*scans, pair="visits")
+    points = brain_points()[bump(brain_points())[:, 1] > 2]
+    assert distances(through(distortion, through(result.forward, points)), points).mean() < 1
+    assert "were given as of one person" in result.report["notes"][0]
+
+
+def test_two_people_who_are_given_as_one_are_not_warped_and_do_not_pass(colin):
+    report = cictm.register("mni152", synthetic.moved(MOTION, GRID, colin), pair="sequences").report
+    assert not report["reshaped"]
+    assert report["reason_codes"] == ["not_one_person"]
+
+
+def test_one_patient_id_is_no_proof_and_is_not_stored(colin, tmp_path):
+    other = synthetic.moved(synthetic.field_transform(lambda points: 2 * synthetic.waves(points)), OTHER_GRID)
+    scans = synthetic.moved(sitk.Transform(), GRID, colin), other
+    for scan in scans:
+        scan.SetMetaData("0010|0020", "ANON-4711")
+    assert Scan.read(other, "moving").patient == "ANON-4711"
+    result = cictm.register(*scans, "affine")
+    result.save(tmp_path, compress=False)
+    assert result.report["pair"] == "people"
+    assert not [path for path in tmp_path.iterdir() if b"ANON-4711" in path.read_bytes()]
 
 
 def test_the_page_stands_alone_and_leads_with_the_rigid_alignment(two_visits, tmp_path):
@@ -132,13 +193,13 @@ def test_one_persons_t1_and_thick_t2_are_only_moved_and_turned(colin):
     assert "refined by" not in report["methods"]
 
 
-def test_another_persons_t2_is_aligned_nearly_as_their_t1_would_be_but_not_vouched_for(colin):
+def test_another_persons_t2_is_aligned_nearly_as_their_t1_would_be(colin):
     fixed = synthetic.moved(sitk.Transform(), GRID)
     t1, t2 = (cictm.register(fixed, synthetic.moved(MOTION, OTHER_GRID, image)) for image in (colin, as_t2(colin)))
     assert [t1.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["pass", False, False]
-    assert [t2.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["check", False, True]
-    assert [bool(each.report["anatomy_sha256"]) for each in (t1, t2)] == [True, False]
-    assert ["region labels" in each.report["methods"] for each in (t1, t2)] == [True, False]
+    assert [t2.report[key] for key in ("verdict", "same_person", "contrasts_differ")] == ["pass", False, True]
+    assert [each.report["moving"]["synthetic_t1"] for each in (t1, t2)] == [False, True]
+    assert ["synthesised" in each.report["methods"] for each in (t1, t2)] == [False, True]
     assert t1.report["smoothness_used"] == 2.5
     assert not cictm.register(fixed, t1.warped, "rigid").report[
         "same_person"

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
 
 import synthetic
 from cictm import InputError, resources
@@ -93,25 +92,13 @@ def overlap_with_the_template(brain, turn):
 def test_the_brain_is_found_in_a_whole_head(a_head_lying_on_its_side):
     head, turn = a_head_lying_on_its_side
     brain = prepared(head)
-    assert brain.mask_source == "deepbet"
+    assert brain.mask_source == "network"
     assert overlap_with_the_template(brain, turn) > 0.93
 
 
-def test_the_templates_outline_stands_in_when_deepbet_finds_nothing(a_head_lying_on_its_side, monkeypatch):
+def test_the_templates_outline_stands_in_when_the_network_finds_nothing(a_head_lying_on_its_side, monkeypatch):
     head, turn = a_head_lying_on_its_side
-    monkeypatch.setattr(brain_extraction, "_deepbet", lambda scan, _pose: np.zeros(scan.grid.shape, bool))
+    monkeypatch.setattr(brain_extraction, "_by_network", lambda scan, *_: np.zeros(scan.grid.shape, bool))
     brain = prepared(head)
     assert brain.mask_source == "template"
     assert overlap_with_the_template(brain, turn) > 0.93
-
-
-def test_deepbet_is_not_loaded_by_path(monkeypatch):
-    """On Windows, torch cannot open a path with a user name such as José in it."""
-    load = torch.jit.load
-
-    def refuses_paths(file, **options):
-        assert hasattr(file, "read")
-        return load(file, **options)
-
-    monkeypatch.setattr(torch.jit, "load", refuses_paths)
-    assert next(brain_extraction._extractor.__wrapped__().model.parameters()).is_cpu

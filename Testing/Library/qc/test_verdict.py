@@ -16,6 +16,10 @@ SCAN = {
     "template_match": 0.5,
     "stray_pct": 0,
     "looks_like": "t1",
+    "anatomy_confidence": None,
+    "sharpness": 0.5,
+    "ventricles_ml": 20,
+    "lesions": [],
     "mask_fit": None,
     "excluded_on_brain": None,
     "voxel_mm": [1, 1, 1],
@@ -32,9 +36,13 @@ QUALITY = {
     "inverse_error_mm": 0.05,
     "inverse_error_p99_mm": 0.3,
     "repair_retries": 0,
+    "drift_mm": 0.3,
+    "ventricle_error": 0,
 }
 PAIR = {
+    "pair": "people",
     "same_person": False,
+    "seems_one_person": False,
     "mirrored": False,
     "too_large": False,
     "reshaped": True,
@@ -58,6 +66,15 @@ def test_a_brain_of_an_impossible_size_that_matches_the_other_is_blamed_for_its_
     assert judged(template_match=0.2, brain_ml=6900)["reason_codes"] == ["moving_brain_size"]
 
 
+def test_a_contrast_that_the_template_does_not_match_is_a_brain_if_the_network_is_sure():
+    assert judged(template_match=0.28, anatomy_confidence=0.8, looks_like="other")["verdict"] == "pass"
+
+
+def test_a_sequence_that_the_template_does_not_match_is_a_brain_if_it_has_the_other_scans_gyri():
+    one_person = {"pair": "sequences", "same_person": True, "seems_one_person": True}
+    assert judged(template_match=0.1, looks_like="other", **one_person)["verdict"] == "pass"
+
+
 def test_good_findings_pass():
     assert judged() == {"verdict": "pass", "reasons": [], "reason_codes": []}
 
@@ -78,6 +95,12 @@ REGISTRATION_RULES = [
     ({"inverse_error_mm": 0.6}, "check", "inverse_error"),
     ({"inverse_error_p99_mm": 1.4}, "check", "inverse_error"),
     ({"repair_retries": 2}, "check", "flattened"),
+    ({"ventricles_ml": 90, "ventricle_error": -0.3}, "check", "unmatched_ventricles"),
+    ({"pair": "visits", "same_person": True}, "check", "not_one_person"),
+    ({"pair": "sequences", "same_person": True, "seems_one_person": True, "drift_mm": 2}, "check", "not_rigid"),
+    ({"lesions": [{"ml": 40, "place": "left frontal lobe"}]}, "check", "moving_lesion"),
+    ({"sharpness": 0.3}, "check", "moving_blurred"),
+    ({"anatomy_confidence": 0.5}, "check", "moving_unfamiliar"),
     ({"template_match": 0.2}, "check", "moving_not_a_brain"),
     ({"looks_like": "labels"}, "check", "moving_is_labels"),
     ({"looks_like": "ct"}, "check", "moving_is_ct"),

@@ -13,7 +13,7 @@ from cictm.geometry.halfway import HalfwayAffines
 from cictm.geometry.pyramid import Pyramid
 from cictm.geometry.volume import Volume
 from cictm.networks import inference
-from cictm.networks.anatomy import AnatomyConfig, AnatomyNetwork, anatomy_features
+from cictm.networks.anatomy import AnatomyConfig, AnatomyNetwork, predict_anatomy
 from cictm.networks.config import Box
 from cictm.networks.inference import FieldNetwork, predict
 from cictm.runtime import devices
@@ -120,8 +120,8 @@ def test_a_network_that_gives_nan_on_the_cpu_is_refused():
 
 
 def test_nan_from_the_anatomy_network_does_not_pass_for_missing_anatomy():
-    network = AnatomyNetwork(AnatomyConfig(regions=2, widths=(1, 1, 1, 1)))
+    network = AnatomyNetwork(AnatomyConfig(2, (1, 1, 1, 1), labels=(0, 4), outputs=("lesion", "t1")))
     network.to_scores.bias.data.fill_(torch.nan)
     brain = Pyramid({1: Volume(torch.ones(1, 4, 4, 4), Grid((4, 4, 4), np.eye(4)))})
     with pytest.raises(InputError, match="not numbers"):
-        anatomy_features(network, brain, np.eye(4))
+        predict_anatomy(network, brain, np.eye(4))

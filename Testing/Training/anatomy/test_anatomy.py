@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from typer.testing import CliRunner
 
 import synthetic
 from cictm import InputError
+from cictm.__main__ import app
 from cictm.io.scan_table import read_scan_table
 from cictm.networks.anatomy import AnatomyNetwork
 from cictm.networks.weights import load_weights
@@ -79,25 +81,30 @@ def test_an_example_keeps_its_labels_on_their_tissue_and_their_side(subjects, re
 def test_a_lesion_is_a_target_and_hides_its_regions(subjects, regions, monkeypatch):
     monkeypatch.setattr(examples, "_SHARE_WITH_LESION", 1)
     example = examples.random_example(subjects[0], [], regions, np.random.default_rng(0))
-    in_lesion = example.masks[:, examples.MASKS.index("lesion")] > 0.5
+    in_lesion = example.outputs[:, examples.OUTPUTS.index("lesion")] > 0.5
     assert 0 < in_lesion.float().mean() < 0.5
     assert (example.regions[in_lesion] == examples.IGNORED).all()
 
 
 def test_a_run_goes_on_from_earlier_weights_with_patients_and_resumes_exactly(folder):
-    first = shutil.move(trainer.train_anatomy(folder / "scans.csv", folder / "run", steps=1), folder)
+    (folder / "names.csv").write_text("Regions\nName;Label\nRight white matter;44\n\nLeft white matter;45,0\n")
+    arguments = ["--data", folder / "scans.csv", "--output", folder / "run", "--label-names", folder / "names.csv"]
+    run = CliRunner().invoke(app, ["train", "--config", "anatomy", "--max-steps", "1", *map(str, arguments)])
+    assert "Saved step 1 of 1" in run.stdout
+    first = shutil.move(folder / "run/weights.safetensors", folder)
     (folder / "run/checkpoint.ckpt").unlink()
     shutil.copytree(folder / "run", folder / "stopped")
-    options = {"steps": 2, "patients": folder / "patients.csv", "start": folder / first}
+    options = {"max_steps": 2, "patients": folder / "patients.csv", "start": folder / first}
     whole = load_weights(trainer.train_anatomy(folder / "scans.csv", folder / "run", **options), AnatomyNetwork)
+    assert whole.network.config.names[:3] == ("Label 0", "Right white matter", "Left white matter")
     assert whole.network.config.labels == (0, 44, 45, 51, 52, 100, 101)
     assert whole.training["patients"] == 1
 
-    trainer.train_anatomy(folder / "scans.csv", folder / "stopped", **options | {"steps": 1})
+    trainer.train_anatomy(folder / "scans.csv", folder / "stopped", **options | {"max_steps": 1})
     resumed = load_weights(trainer.train_anatomy(folder / "scans.csv", folder / "stopped", **options), AnatomyNetwork)
     torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
 
 
 def test_labels_of_another_protocol_are_refused(a_table, tmp_path):
     with pytest.raises(InputError, match="MICCAI 2012"):
-        trainer.train_anatomy(a_table, tmp_path, steps=1)
+        trainer.train_anatomy(a_table, tmp_path, max_steps=1)

@@ -39,7 +39,7 @@ _ONE_FILE_AT_A_TIME = threading.Lock()  # warning filters belong to the whole pr
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """What one DICOM file says. `series`, `instance` and `modality` are text from the header, and must not be shown."""
+    """What one DICOM file says. Its strings are text from the header, and must not be shown."""
 
     path: Path
     series: str
@@ -47,6 +47,7 @@ class Header:
     number: int | None  # the series'
     instance_number: int | None
     modality: str
+    patient: str  # the ID
     shape: tuple[int, int]  # rows, columns
     dtype: np.dtype | None  # None for colours
     compressed: bool
@@ -188,6 +189,7 @@ def _frames_in(path: Path) -> list[Frame]:
             number=_label(dataset, "SeriesNumber"),
             instance_number=_label(dataset, "InstanceNumber"),
             modality=str(dataset.get("Modality")),
+            patient=str(dataset.get("PatientID") or ""),
             shape=(int(dataset.Rows), int(dataset.Columns)),
             dtype=pixel_type(dataset),
             compressed=syntax not in UNCOMPRESSED,

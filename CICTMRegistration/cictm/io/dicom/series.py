@@ -4,6 +4,7 @@ import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ _MODALITIES = ("MR", "CT", "PT")
 
 def read(path: Path) -> LazyImage:
     """The one 3D series in a folder and below it, or the series that a file belongs to, in LPS mm."""
-    return pixels.decode(arrange(_only_series_in(path) if path.is_dir() else _series_of_file(path)))
+    frames = _only_series_in(path) if path.is_dir() else _series_of_file(path)
+    return replace(pixels.decode(arrange(frames)), patient=frames[0].header.patient)
 
 
 def _only_series_in(folder: Path) -> list[Frame]:

@@ -36,7 +36,9 @@ def provenance_of(options: RegistrationOptions) -> Provenance:
         "method": options.method,
         "smoothness": float(options.smoothness),
         "weights": options.weights_kind,
-        "anatomy": bundled_anatomy().sha256 if options.uses_features else None,
+        "pair": options.pair,
+        "lesions": options.lesions,
+        "anatomy": bundled_anatomy().sha256,
         "algorithm": ALGORITHM_VERSION,
     }
 

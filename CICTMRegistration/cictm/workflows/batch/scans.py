@@ -50,9 +50,7 @@ def absolute_path(given: object) -> Path | None:
     """The file that an option names, if any, as a worker can find it. What is only in memory is refused."""
     path = path_of(given)
     if path is None and given is not None:
-        raise InputError(
-            "A study's scans, masks and transforms must be files, for its workers; save them first."
-        )
+        raise InputError("A study's scans, masks and transforms must be files, for its workers; save them first.")
     return path and path.absolute()
 
 

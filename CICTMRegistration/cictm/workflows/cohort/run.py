@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from cictm.errors import InputError, RunError
 from cictm.geometry.grid import AVERAGE, Grid
@@ -20,11 +19,11 @@ from cictm.io.atomic import FileInUse, remove
 from cictm.io.image_writing import image_bytes
 from cictm.io.paths import as_path
 from cictm.io.scan_table.record import ScanRecord
-from cictm.options import KEEPABLE, Device, Method, RegistrationOptions, shard_rows
+from cictm.options import KEEPABLE, Device, Lesions, Method, Pair, RegistrationOptions, shard_rows
 from cictm.pipeline.driver import ScanSource
 from cictm.preprocessing.scan import Scan
 from cictm.reporting import colours
-from cictm.reporting.slices import Planes, Scale, jpeg
+from cictm.reporting.slices import Planes, Scale, jpeg, outline
 from cictm.runtime import threads as thread_owner
 from cictm.runtime.progress import CountCallback
 from cictm.workflows.batch import capacity
@@ -52,6 +51,8 @@ def cohort(
     keep: str | Iterable[str] = "all",
     shard: str | None = None,
     scheduler: str | None = None,
+    pair: Pair = "auto",
+    lesions: Lesions = "auto",
     smoothness: float = 1.0,
     weights: File | None = None,
     device: Device = "auto",
@@ -82,7 +83,7 @@ def cohort(
     """
     omitted = _omitted(keep)
     folder = as_path(output).absolute()
-    options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads, initial))
+    options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads, initial, pair, lesions))
     table = ScanList.read(scans, moving_mask, moving_exclude)
     source = ScanSource(absolute_path(fixed) or fixed, "fixed", absolute_path(fixed_mask), absolute_path(fixed_exclude))
     table.check_output(folder, (RECORD, RESULTS, *_FILES), (fixed, fixed_mask, fixed_exclude, options.weights, initial))
@@ -170,11 +171,13 @@ class MemberTask:
 
 
 def _preview(outputs: RegistrationOutputs) -> bytes:
-    """The warped scan with the fixed brain's outline, above the log-Jacobian, each in three planes."""
+    """The warped scan with the outline of what was registered, above the log-Jacobian, each in three planes."""
     qc = outputs.deformation_qc
     planes = Planes(qc.fixed.mni_affine.matrix, qc.registered)
     brain = planes.values(qc.fixed.mask.resample) > 0.5
-    warped = planes.marked(partial(qc.forward.warp, outputs.scans[1]), brain & ~ndimage.binary_erosion(brain))
+    if excluded := outputs.alignment.brains[1].excluded:
+        brain &= planes.values(partial(qc.forward.warp, excluded)) < 0.5
+    warped = planes.marked(partial(qc.forward.warp, outputs.scans[1]), outline(brain))
     volume = planes.coloured(qc.log_jacobian, Scale(colours.LOG_JACOBIAN, -1, 1, ""))
     return jpeg(np.vstack([planes.in_a_row(pixels) for pixels in (warped, volume)]))
 
@@ -197,7 +200,7 @@ def _omitted(keep: str | Iterable[str]) -> list[str]:
     if not kept or not kept <= {"all", *KEEPABLE}:
         raise InputError(f"The files to keep must be all, or some of {', '.join(KEEPABLE)}, not {keep!r}.")
     omitted = [] if "all" in kept else [name for name in KEEPABLE if name not in kept]
-    return [*omitted, *result_folder.EXTRA_IMAGES] if "warped" in omitted else omitted
+    return [*omitted, *result_folder.INTRA_SUBJECT_IMAGES] if "warped" in omitted else omitted
 
 
 def _check_disk(folders: list[Path], fixed: Grid, moving: Sequence[Grid], omitted: list[str]) -> None:

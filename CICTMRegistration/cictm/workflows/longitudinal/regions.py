@@ -4,39 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from cictm.geometry.pyramid import Pyramid
-from cictm.geometry.volume import Volume
 from cictm.io.images import Source
 from cictm.io.label_maps import LabelMap
-from cictm.networks.anatomy import anatomy_features
+from cictm.networks.anatomy import predict_anatomy
 from cictm.networks.weights import bundled_anatomy
 from cictm.qc.schema import RegionChange
 from cictm.workflows.longitudinal import rescan_error
 from cictm.workflows.longitudinal.halfway_space import HalfwayPair
 from cictm.workflows.longitudinal.report_rows import PART
 
-
-def _sides(*right: int) -> tuple[int, ...]:
-    return tuple(label + side for label in right for side in (0, 1))
-
-
-# By DLMUSE's label numbers, on which the network was trained. A lobe is its white matter and its cortex.
-_GROUPS = {
-    "Ventricles": (4, *_sides(49, 51)),
-    "Left hippocampus": (48,),
-    "Right hippocampus": (47,),
-    "Deep grey matter": (23, 30, *_sides(36, 55, 57, 59)),
-    "Frontal lobes": _sides(81, 104, 112, 118, 120, 124, 136, 140, 142, 146, 150, 152, 162, 164, 178, 182, 186, 190)
-    + _sides(192, 204),
-    "Parietal lobes": _sides(85, 106, 148, 168, 174, 176, 194, 198),
-    "Temporal lobes": _sides(87, 116, 122, 132, 154, 170, 180, 184, 200, 202, 206),
-    "Occipital lobes": _sides(83, 108, 114, 128, 134, 144, 156, 160, 196),
-    "Cerebellum": (*_sides(38, 40), 71, 72, 73),
-    "Brain stem": (35,),
-}
 _NEAR_MISSING_MM = 4
 _MOST_NEAR_MISSING = 0.01  # of a named region; with more beside what is cut off or excluded, it is only a part
 _LEAST_MEASURED = 0.8  # of a region: the rest lies outside a mask, or is cut off or excluded
@@ -59,14 +38,13 @@ class HalfwayRegions(NamedTuple):
     @staticmethod
     def from_anatomy_network(halfway_pair: HalfwayPair) -> "HalfwayRegions":
         """The anatomy network's segmentation of the mean of two T1 scans, which favours neither visit."""
-        network = bundled_anatomy().network
-        members = torch.tensor([[label in group for group in _GROUPS.values()] for label in network.config.labels])
-        shares = anatomy_features(network, Pyramid({1: halfway_pair.mean}), halfway_pair.mni_affine, members.float())
+        mean = Pyramid({1: halfway_pair.mean})
+        groups = predict_anatomy(bundled_anatomy().network, mean, halfway_pair.mni_affine).groups
         voxels = np.zeros(halfway_pair.grid.shape, np.uint8)
-        for label, share in enumerate(shares.data, start=1):
-            voxels[Volume(share[None], shares.grid).resample(halfway_pair.grid).array > 0.5] = label
+        for label, share in enumerate(groups.values(), start=1):
+            voxels[share.resample(halfway_pair.grid).array > 0.5] = label
         voxels *= halfway_pair.tissue | (voxels == 1)
-        names = dict(enumerate(_GROUPS, start=1))
+        names = dict(enumerate(groups, start=1))
         if (missing := np.isnan(halfway_pair.mean.array)).any():  # the network cannot say what lay there
             sizes = np.bincount(voxels.ravel(), minlength=len(names) + 1)
             near = np.bincount(voxels[ndimage.maximum_filter(missing, 2 * _NEAR_MISSING_MM + 1)], minlength=len(sizes))

@@ -73,7 +73,7 @@ def change(
     Raises:
         InputError: With one line that says what is refused, and why. A verdict of `fail` raises nothing.
     """
-    options = RegistrationOptions(method, smoothness, weights, device, threads, initial)
+    options = RegistrationOptions(method, smoothness, weights, device, threads, initial, pair="visits", lesions="none")
     check_change_options(options)
     before_source = ScanSource(before, "before", fixed_mask, fixed_exclude)
     after_source = ScanSource(after, "after", moving_mask, moving_exclude)
@@ -140,7 +140,8 @@ def _register_visits(
         if len(skulls := [visit.skull for visit in harmonised.visits if visit.skull]) == 2:
             skull, skull_match = _fit_skulls(within_both(skulls, affines, device), affines, region)
             registered = registered._replace(skull=skull, skull_match=skull_match)
-    smoothness = choose_policy(pair_type._replace(same_person=True), driver.options).smoothness
+    one_person = pair_type._replace(kind="sequences" if pair_type.contrasts_differ else "visits")
+    smoothness = choose_policy(one_person, driver.options).smoothness
     if smoothness is None:
         return registered
     with driver.stage("refinement"):

@@ -77,7 +77,9 @@ def change_per_year(
         InputError: If the table, an option or the folder is refused. A bad scan is only listed.
     """
     folder = as_path(output).absolute()
-    options = for_workers(RegistrationOptions(method, smoothness, weights, device, threads))
+    options = for_workers(
+        RegistrationOptions(method, smoothness, weights, device, threads, pair="visits", lesions="none")
+    )
     check_change_options(options)
     made_with = provenance_of(options)
     table = ScanList.read(scans)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cictm.qc import verdict
 from cictm.qc.limits import ChangeLimits as Limits
+from cictm.qc.notes import notes_on_masks
 from cictm.qc.schema import ChangeFindings, Reason, VisitReport, VolumeChanges
 
 WITHOUT_SKULL = (
@@ -54,7 +55,7 @@ def notes(findings: ChangeFindings, changes: VolumeChanges) -> Iterator[str]:
         yield "The weights file had no effect: no network predicts the change in one person."
     if lacking := sum(region["change_pct"] is None for region in changes["regions"]):
         yield f"Regions without a figure ({lacking}) are too small, or lie partly outside what both scans show."
-    yield from verdict.notes_on_masks(_visits(findings))
+    yield from notes_on_masks(_visits(findings))
 
 
 def _visits(findings: ChangeFindings) -> dict[str, VisitReport]:

@@ -191,14 +191,17 @@ def _register(target: Target, grid: Grid, work: Path, member: TemplateInput) -> 
     moving = read_entry(member.entry)
     moving = (moving._replace(mask=read_volume(mask_file)) if mask_file.exists() else moving).with_preprocessing()
     brain = moving.preprocess()
-    if brain.mask_source == "deepbet":
+    if brain.mask_source == "network":
         with atomic_write(mask_file) as file:
             write_image(brain.mask.array.astype(np.uint8), brain.mask.grid, file, mask_file.name)
     outputs = target.register(moving)
     report = outputs.report()
     if report["verdict"] == "fail" or report["moving"]["template_match"] < BRAINLIKE:
         raise InputError(" ".join(report["reasons"]))
-    centre = outputs.alignment.brains[0].points.mean(axis=0)
+    fixed_brain, compared = outputs.alignment.brains
+    if compared.excluded:
+        brain = replace(brain, pyramid=brain.unmasked.without(compared.excluded))
+    centre = fixed_brain.points.mean(axis=0)
     contribution = TemplateContribution.from_registration(brain, outputs.transforms.forward, grid, centre)
     return RegisteredScan(contribution, brain.modality.kind, report["reasons"])
 

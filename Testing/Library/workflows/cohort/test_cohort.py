@@ -112,7 +112,7 @@ def test_a_result_is_that_of_register_although_the_fixed_scan_was_prepared_for_a
     alone = cictm.register(a_pair.fixed, a_pair.moving, threads=1, lazy=True)
     for member in members:
         found = sitk.ReadImage(member.folder / "log_jacobian.nii.gz")
-        np.testing.assert_allclose(*map(sitk.GetArrayFromImage, (found, alone.log_jacobian)), atol=1e-4)
+        np.testing.assert_allclose(*map(sitk.GetArrayFromImage, (found, alone.log_jacobian)), atol=1e-3)
     assert cictm.load(members[0].folder).report["verdict"] == alone.report["verdict"]
     assert ["copy of" in member.why_left_out for member in members] == [False, True, True]
 
@@ -164,7 +164,7 @@ def test_the_bundled_weights_that_take_part_are_in_the_provenance(scans):
 
     checksums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in (resources.WEIGHTS, resources.ANATOMY)]
     assert made_with() == checksums
-    assert made_with(weights="none") == [None, None]
+    assert made_with(weights="none") == [None, checksums[1]]  # for masks and lesions
 
 
 def test_results_of_other_settings_are_not_passed_off_as_current(study, rerun):

@@ -228,7 +228,11 @@ def test_labels_of_another_space_are_refused(scans, shrunk):
 @pytest.mark.parametrize("other", ["person", "thing"])
 def test_another_person_or_no_brain_fails_and_gives_no_figure(scans, other, tmp_path):
     if other == "person":
-        after = later(brain(), synthetic.linear_map(np.diag([-1.0, 1, 1])), synthetic.field_transform(synthetic.waves))
+        after = later(
+            brain(),
+            synthetic.linear_map(np.diag([-1.0, 1, 1])),
+            synthetic.field_transform(lambda points: 2 * synthetic.waves(points)),
+        )
     else:
         lumps = ndimage.gaussian_filter(np.random.default_rng(0).random(scans[0].GetSize()[::-1]), 2)
         after = like(np.float32(1 + 20 * (lumps - 0.5)) * array(ball(scans[0], BRAIN_CENTRE, 70)), scans[0])
