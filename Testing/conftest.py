@@ -10,6 +10,27 @@ import clusters
 import synthetic
 from cictm.kernels import primitives
 
+QUICK = (
+    "Library/geometry/",
+    "Library/io/",
+    "Library/kernels/test_primitives.py",
+    "Library/networks/test_swin_unet.py",
+    "Library/pipeline/test_two_people.py::test_two_people_at_the_default_settings",
+    "Library/qc/",
+    "Library/runtime/",
+    "Library/test_package.py",
+    "CICTMRegistrationLib/test_panel.py",
+    "test_docs.py",
+)
+SLOW_AMONG_THEM = ("test_fuzzed_files.py", "test_xform_codes.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("Testing/").startswith(QUICK) and item.path.name not in SLOW_AMONG_THEM:
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture
 def torch_forms(monkeypatch):
