@@ -11,7 +11,7 @@ from CICTMRegistrationLib.Tasks import atOnce
 from CICTMRegistrationLib.Widgets.Panel import Panel
 
 _PATIENCE_SECONDS = 600
-_POINT_RAS = (22.0, -10.0, 25.0)  # in the white matter of the demo head
+_POINT_RAS = (-30.0, 40.0, 20.0)  # in white matter of the demo head that moves by several mm
 
 
 def run(panel: Panel, show: Callable[[str], None]) -> None:
