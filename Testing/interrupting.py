@@ -8,6 +8,7 @@ import itertools
 import os
 import shutil
 import sys
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,6 +22,10 @@ _watchers = []
 
 
 def _audit(event, arguments):
+    if _watchers and type(threading.current_thread()).__module__.startswith(
+        "tensorboard"
+    ):  # it logs in the middle of any step
+        return
     if _watchers and (event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))):
         watchers = _watchers[:]
         _watchers.clear()  # a watcher's own changes are no steps
